@@ -1,0 +1,1 @@
+"""The node side: cgroups, metering, suppression and eviction."""

@@ -1,0 +1,1 @@
+"""The scheduler extender: ledgers, and the filter, prioritize and preempt verbs."""

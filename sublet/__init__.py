@@ -1,0 +1,1 @@
+"""The library behind the webhook, the extender and the agent."""

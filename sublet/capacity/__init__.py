@@ -1,0 +1,1 @@
+"""Usage profiles, forecasts, offers, rebalancing and replay."""

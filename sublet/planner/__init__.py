@@ -1,0 +1,1 @@
+"""Latency models and replica plans."""

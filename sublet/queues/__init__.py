@@ -1,0 +1,1 @@
+"""Applications, quotas and gangs."""

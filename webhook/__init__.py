@@ -1,0 +1,1 @@
+"""Admission: colocation profiles, tier translation and validation."""
