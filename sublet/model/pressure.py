@@ -1,0 +1,182 @@
+"""The eviction rule. The agent acts on it, offers stay under its `ceiling`, and replay rehearses it.
+
+pressure = assess(load, policy, pressure, now)  # at every sample
+victims = plan_evictions(load, pressure, policy)
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sublet.model.policy.thresholds import Thresholds
+from sublet.model.reasons import Reason
+from sublet.model.tiers import Tier
+
+_EVICTION_ORDER = {Tier.FREE: 1, Tier.BATCH: 2, Tier.MID: 3}
+
+
+class PressureReason(Reason):
+    MEMORY = "MemoryPressure"
+    LS_CPU = "LSCPUPressure"
+    NODE_CPU = "NodeCPUPressure"
+    BE_STARVED = "BEStarved"
+
+
+@dataclass(frozen=True, slots=True)
+class Tenant:
+    """A tier pod and what it uses. Production pods never appear here, so they cannot be chosen."""
+
+    uid: str
+    tier: Tier
+    best_effort: bool
+    cpu_milli: int
+    memory_bytes: int
+    cpu_request_milli: int = 0
+    priority: tuple[int, ...] = ()
+    leaving: bool = False
+    budget_spent: bool = False  # its disruption budget has just refused an eviction
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """A node at one moment. Its usage includes the system, production and the tenants."""
+
+    cpu_capacity_milli: int
+    memory_capacity_bytes: int
+    cpu_milli: int
+    memory_bytes: int
+    tenants: Sequence[Tenant] = ()
+    be_limit_milli: int | None = None  # what suppression leaves BE pods; None while it is not engaged
+
+
+@dataclass(frozen=True, slots=True)
+class Shortage:
+    reason: PressureReason
+    percent: float
+    threshold_percent: float
+    excess: int  # bytes or milli-cores to free
+    window_seconds: float
+    over_threshold: bool  # False between the lower watermark and the threshold
+    critical: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Pressure:
+    since: Mapping[PressureReason, float] = field(default_factory=dict)
+    sustained: tuple[Shortage, ...] = ()  # the node is hot while there is any
+
+
+@dataclass(frozen=True, slots=True)
+class Eviction:
+    victim: Tenant
+    shortage: Shortage
+    freed: int  # in the unit of the shortage's excess
+
+
+@dataclass(frozen=True, slots=True)
+class Ceiling:
+    """The usage that eviction brings a node back to. Whatever is offered above it would be taken back."""
+
+    memory_bytes: int
+    ls_cpu_milli: int  # the system, production and Mid+LS together
+    cpu_milli: int  # those and BE pods
+
+
+def ceiling(cpu_capacity_milli: int, memory_capacity_bytes: int, policy: Thresholds) -> Ceiling:
+    cpu_percent = 100 if policy.cpu_lower_percent is None else policy.cpu_lower_percent
+    return Ceiling(
+        memory_bytes=int(memory_capacity_bytes * policy.memory_lower_percent / 100),
+        ls_cpu_milli=int(cpu_capacity_milli * min(policy.ls_cpu_lower_percent, cpu_percent) / 100),
+        cpu_milli=int(cpu_capacity_milli * cpu_percent / 100),
+    )
+
+
+def assess(load: Load, policy: Thresholds, previous: Pressure, now: float) -> Pressure:
+    """A shortage counts once it has outlasted its window, and then until its lower watermark is reached."""
+    already_sustained = {shortage.reason for shortage in previous.sustained}
+    since: dict[PressureReason, float] = {}
+    sustained = []
+    for shortage in _shortages(load, policy) if policy.enable else ():
+        continuing = shortage.reason in already_sustained
+        if shortage.over_threshold or continuing:
+            start = since[shortage.reason] = previous.since.get(shortage.reason, now)
+            if continuing or shortage.critical or now - start >= shortage.window_seconds:
+                sustained.append(shortage)
+    return Pressure(since, tuple(sustained))
+
+
+def plan_evictions(load: Load, pressure: Pressure, policy: Thresholds) -> list[Eviction]:
+    """The first tenants, in eviction order, that cover what pods already leaving will not free."""
+    plan: list[Eviction] = []
+    going = {tenant.uid for tenant in load.tenants if tenant.leaving}
+    for shortage in pressure.sustained:
+        relief = {tenant.uid: _relief(tenant, shortage.reason) for tenant in load.tenants}
+        missing = shortage.excess - sum(relief[uid] for uid in going)
+        for tenant in sorted(load.tenants, key=lambda each: (_rank(each, policy), -relief[each.uid])):
+            if missing <= 0:
+                break
+            protected = tenant.budget_spent and not shortage.critical
+            if relief[tenant.uid] and tenant.uid not in going and not protected:
+                plan.append(Eviction(tenant, shortage, relief[tenant.uid]))
+                going.add(tenant.uid)
+                missing -= relief[tenant.uid]
+    return plan
+
+
+def _rank(tenant: Tenant, policy: Thresholds) -> tuple[int, ...]:
+    moves_first = policy.evict_mid_ls_first and tenant.tier is Tier.MID and not tenant.best_effort
+    return (0 if moves_first else _EVICTION_ORDER[tenant.tier], *tenant.priority)
+
+
+def _relief(tenant: Tenant, reason: PressureReason) -> int:
+    match reason:
+        case PressureReason.MEMORY:
+            return tenant.memory_bytes
+        case PressureReason.NODE_CPU:
+            return tenant.cpu_milli
+        case PressureReason.LS_CPU:
+            return 0 if tenant.best_effort else tenant.cpu_milli
+        case PressureReason.BE_STARVED:
+            return tenant.cpu_request_milli if tenant.best_effort else 0
+
+
+def _shortages(load: Load, policy: Thresholds) -> Iterator[Shortage]:
+    limit = ceiling(load.cpu_capacity_milli, load.memory_capacity_bytes, policy)
+    if load.memory_bytes > limit.memory_bytes:
+        percent = 100 * load.memory_bytes / load.memory_capacity_bytes
+        yield Shortage(
+            PressureReason.MEMORY,
+            percent,
+            policy.memory_evict_threshold_percent,
+            load.memory_bytes - limit.memory_bytes,
+            policy.memory_evict_time_window_seconds,
+            over_threshold=percent >= policy.memory_evict_threshold_percent,
+            critical=percent >= policy.memory_critical_percent,
+        )
+    # BE pods fill every idle core by design, so by default only the CPU that cannot yield makes a node hot.
+    be_milli = sum(tenant.cpu_milli for tenant in load.tenants if tenant.best_effort)
+    ls_milli = load.cpu_milli - be_milli
+    for reason, used, allowed, threshold in (
+        (PressureReason.LS_CPU, ls_milli, limit.ls_cpu_milli, policy.ls_cpu_evict_threshold_percent),
+        (PressureReason.NODE_CPU, load.cpu_milli, limit.cpu_milli, policy.cpu_evict_threshold_percent),
+    ):
+        if threshold is not None and used > allowed:
+            percent = 100 * used / load.cpu_capacity_milli
+            window = policy.cpu_evict_time_window_seconds
+            yield Shortage(reason, percent, threshold, used - allowed, window, percent >= threshold)
+    yield from _starvation(load, policy, be_milli)
+
+
+def _starvation(load: Load, policy: Thresholds, be_milli: int) -> Iterator[Shortage]:
+    """BE pods are starved when they use all that is left to them, and that is far less than they request."""
+    requested = sum(tenant.cpu_request_milli for tenant in load.tenants if tenant.best_effort)
+    available = max(load.cpu_capacity_milli - (load.cpu_milli - be_milli), 0)
+    if load.be_limit_milli is not None:
+        available = min(available, load.be_limit_milli)
+    lower = policy.cpu_evict_be_satisfaction_lower_percent
+    if not requested or not lower or 100 * be_milli < available * policy.cpu_evict_be_usage_threshold_percent:
+        return
+    excess = requested - int(100 * available / policy.satisfaction_upper_percent)
+    if excess > 0:
+        percent = 100 * available / requested
+        window = policy.cpu_evict_time_window_seconds
+        yield Shortage(PressureReason.BE_STARVED, percent, lower, excess, window, percent <= lower)

@@ -1,0 +1,149 @@
+"""What an agent measures (`Sample`), and the `NodeReport` resource through which it tells the cluster."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct, field
+
+from sublet.model.pods import Pod
+from sublet.model.pressure import PressureReason
+from sublet.model.tiers import Tier
+
+API_VERSION = "sublet.dev/v1alpha1"
+KIND = "NodeReport"
+
+# On a Node, "true" leaves it out: its agent undoes its cgroup values, and nothing is offered there.
+EXCLUDE_LABEL = "sublet.dev/exclude"
+# On the policy ConfigMap, any value asks every agent to undo its cgroup values and reach `Phase.RESTORED`.
+RESTORE_ANNOTATION = "sublet.dev/restore"
+
+
+class _Wire(Struct, frozen=True, rename="camel", omit_defaults=True):
+    pass
+
+
+class Usage(_Wire, frozen=True):
+    cpu_milli: int = 0
+    memory_bytes: int = 0  # the working set: cache that the kernel can drop at once is left out
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(self.cpu_milli + other.cpu_milli, self.memory_bytes + other.memory_bytes)
+
+
+class NodeUsage(_Wire, frozen=True):
+    """Each pod is counted once. `system` is what no known pod accounts for."""
+
+    system: Usage = Usage()
+    production: Usage = Usage()
+    mid_ls: Usage = field(default=Usage(), name="midLS")
+    mid_be: Usage = field(default=Usage(), name="midBE")
+    batch: Usage = Usage()
+    free: Usage = Usage()
+
+    @property
+    def total(self) -> Usage:
+        return self.system + self.production + self.mid_ls + self.mid_be + self.batch + self.free
+
+
+@dataclass(frozen=True, slots=True)
+class PodSample:
+    pod: Pod
+    usage: Usage
+    throttled_share: float = 0.0  # of the scheduler periods in which it ran
+    cpu_pressure: float | None = None  # share of time spent waiting for a CPU; None where it is not measured
+    memory_pressure: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One reading of a node. Pods that are not yet measured are absent, not zero."""
+
+    taken_at: float  # Unix time
+    seconds: float  # the span that CPU usage is averaged over
+    usage: NodeUsage
+    pods: Sequence[PodSample]
+
+
+class Phase(StrEnum):
+    ENFORCING = "Enforcing"
+    DRY_RUN = "DryRun"
+    UNPROTECTED = "Unprotected"  # the tiers' limits are off, or cannot be set on this host
+    RESTORING = "Restoring"
+    RESTORED = "Restored"  # none of our values is left in the kernel
+
+
+class Support(StrEnum):
+    ACTIVE = "active"
+    OFF = "off"
+    UNSUPPORTED = "unsupported"
+
+
+class FeatureStatus(_Wire, frozen=True):
+    state: Support
+    cause: str = ""
+
+
+class ThrottleCause(StrEnum):
+    LIMIT = "OwnLimit"
+    SUPPRESSED = "Suppressed"
+
+
+class PodReport(_Wire, frozen=True):
+    uid: str
+    namespace: str
+    name: str
+    qos: str  # Koordinator's QoS class
+    usage: Usage
+    tier: Tier | None = None
+    cpu_limit_milli: int | None = None  # its own limit, or less while it is suppressed
+    throttled_percent: int = 0
+    throttle_cause: ThrottleCause | None = None
+    cpu_pressure_percent: int = 0
+
+
+class SuppressionReport(_Wire, frozen=True):
+    policy: str
+    reason: str
+    be_limit_milli: int
+    threshold_percent: float | None = None
+    asked_by: str = ""  # the LS pod whose annotation set the threshold
+
+
+class EvictionReport(_Wire, frozen=True):
+    uid: str
+    namespace: str
+    name: str
+    at: datetime
+    reason: PressureReason
+    message: str
+
+
+class NodeStatus(_Wire, frozen=True):
+    sampled_at: datetime
+    phase: Phase
+    usage: NodeUsage  # CPU is smoothed over about ten seconds; memory is the latest reading
+    hot: tuple[PressureReason, ...] = ()
+    cooling_until: datetime | None = None  # cleared, in a report of its own, when the time has come
+    suppression: SuppressionReport | None = None
+    pods: tuple[PodReport, ...] = ()  # tier pods, then throttled and busy production pods, up to a limit
+    evictions: tuple[EvictionReport, ...] = ()  # the latest few
+    host: str = ""  # such as "cgroup v2, systemd"
+    features: Mapping[str, FeatureStatus] = {}
+    problems: tuple[str, ...] = ()  # a refused policy, a full disk, a value that the kernel will not take
+
+    @property
+    def accepts_tier_pods(self) -> bool:
+        """By the agent's own account. Whether that account is fresh is for the reader to judge."""
+        return self.phase is Phase.ENFORCING and not self.hot and self.cooling_until is None
+
+
+class ReportMetadata(_Wire, frozen=True):
+    name: str  # the node's
+    resource_version: str = ""
+
+
+class NodeReport(_Wire, frozen=True):
+    metadata: ReportMetadata
+    status: NodeStatus
