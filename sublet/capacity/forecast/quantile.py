@@ -1,0 +1,32 @@
+"""Linear quantile regression that stays near a prior until the data says otherwise."""
+
+import numpy as np
+
+from sublet.capacity.forecast.arrays import Floats
+
+SMOOTHING = 0.004  # the pinball loss is rounded over this width, so that Newton's method applies
+MAX_STEPS = 40
+
+
+def fit_quantile(
+    inputs: Floats, outcomes: Floats, quantile: float, prior: Floats, stiffness: float
+) -> Floats:
+    """Weights that minimise the summed pinball loss plus `stiffness / 2` times the squared distance to `prior`."""
+
+    def cost(weights: Floats) -> float:
+        error = outcomes - inputs @ weights
+        pinball = quantile * error + SMOOTHING * np.logaddexp(0, -error / SMOOTHING)
+        return float(pinball.sum() + stiffness / 2 * np.sum((weights - prior) ** 2))
+
+    weights, lowest = prior, cost(prior)
+    for _ in range(MAX_STEPS):
+        covered = 0.5 + 0.5 * np.tanh((inputs @ weights - outcomes) / (2 * SMOOTHING))
+        slope = inputs.T @ (covered - quantile) + stiffness * (weights - prior)
+        curvature = (inputs.T * (covered * (1 - covered) / SMOOTHING)) @ inputs
+        step = np.linalg.solve(curvature + stiffness * np.eye(len(prior)), slope)
+        while (reached := cost(weights - step)) > lowest and np.abs(step).max() > 1e-6:
+            step = step / 4
+        weights, gain, lowest = weights - step, lowest - reached, reached
+        if gain < 1e-5 * lowest:
+            break
+    return weights

@@ -1,0 +1,55 @@
+"""What the workloads' profiles say about each node."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sublet.capacity.forecast.arrays import DAY, Floats, Rows, sum_by_node
+
+MATURE_SECONDS = 3 * DAY
+
+
+@dataclass(frozen=True, slots=True)
+class ProfileSums:
+    """Sums over each node's production pods, as [node, resource]."""
+
+    requests: Floats
+    unknown_requests: Floats  # of pods whose workload has been watched for less than the profile period
+    mean: Floats  # this and the next two: of the other pods
+    deviation: Floats
+    room: Floats  # root sum of squares of the distances from mean to peak
+    unexplored: Floats  # requests that young workloads have not used yet, and still may
+
+
+def sum_profiles(
+    node_rows: Rows,
+    requests: Floats,
+    mean: Floats,
+    deviation: Floats,
+    peak: Floats,
+    observed_s: Floats,
+    profile_period_s: float | Floats,
+    *,
+    nodes: int,
+) -> ProfileSums:
+    """Add up the pods by node. Each pod brings its own requests and its workload's profile."""
+    known = (observed_s >= profile_period_s)[:, None]
+    doubt = np.where(known, _doubt(observed_s, profile_period_s)[:, None], 1.0)
+
+    def total(amounts: Floats) -> Floats:
+        return sum_by_node(node_rows, amounts, nodes)
+
+    return ProfileSums(
+        requests=total(requests),
+        unknown_requests=total(requests * ~known),
+        mean=total(mean * known),
+        deviation=np.sqrt(total(deviation**2 * known)),
+        room=np.sqrt(total((peak - mean) ** 2 * known)),
+        unexplored=total(doubt * np.maximum(requests - np.where(known, peak, mean), 0)),
+    )
+
+
+def _doubt(observed_s: Floats, profile_period_s: float | Floats) -> Floats:
+    """The part of its unused request that a workload keeps: all when newly known, none when mature."""
+    fading = np.maximum(1 - observed_s / MATURE_SECONDS, 0)
+    return np.sqrt(profile_period_s / np.maximum(observed_s, profile_period_s)) * fading
