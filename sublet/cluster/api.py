@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -13,7 +14,7 @@ import msgspec
 import yaml
 from kubernetes.aio import client, config
 
-from sublet.cluster.errors import NotFound, Unavailable, error_from_status
+from sublet.cluster.errors import ApiError, NotFound, Unavailable, error_from_status
 from sublet.model.errors import SubletError
 from sublet.model.objects import Json
 
@@ -21,7 +22,7 @@ T = TypeVar("T")
 Query = Mapping[str, str | int]
 
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=5)
-_THROTTLED_ATTEMPTS = 4
+_ATTEMPTS = 4
 _CONTENT_TYPES = {
     "merge": "application/merge-patch+json",
     "json": "application/json-patch+json",
@@ -40,8 +41,8 @@ def path_of(api_version: str, plural: str, name: str = "", namespace: str = "") 
 class Api:
     """Every method raises `ApiError` or a subclass. Writes return the stored object as JSON bytes."""
 
-    def __init__(self, connection: Any, namespace: str = "default") -> None:
-        self._connection = connection
+    def __init__(self, connection: Any, log_in: Callable[[], Awaitable[object]], namespace: str) -> None:
+        self._connection, self._log_in = connection, log_in
         self.namespace = namespace  # the context's, as kubectl would use it
 
     async def get(self, path: str, kind: type[T], query: Query | None = None) -> T:
@@ -77,14 +78,16 @@ class Api:
         query: Query | None = None,
         content_type: str = "application/json",
     ) -> bytes:
-        for attempt in range(1, _THROTTLED_ATTEMPTS + 1):
+        for attempt in range(1, _ATTEMPTS + 1):
             try:
                 async with self.open(method, path, body, query, content_type) as response:
                     return await response.read()
-            except Unavailable as error:
+            except ApiError as error:
+                if error.code == 401 and attempt == 1:
+                    continue
                 details = error.status.get("details") or {}
                 # A disruption budget answers 429 too, with a cause; that is for the caller to judge.
-                if error.code != 429 or details.get("causes") or attempt == _THROTTLED_ATTEMPTS:
+                if error.code != 429 or details.get("causes") or attempt == _ATTEMPTS:
                     raise
                 await asyncio.sleep(details.get("retryAfterSeconds", 1))
         raise AssertionError("the last attempt returns or raises")
@@ -106,12 +109,13 @@ class Api:
         headers["Accept-Encoding"] = "identity"
         url = f"{host}{path}?{urlencode(query)}" if query else f"{host}{path}"
         try:
-            # This rereads a rotated token, and reruns an expired credential plugin.
             await self._connection.update_params_for_auth(headers, [], ["BearerToken"], path, method, None)
             reply = await self._connection.rest_client.request(
                 method, url, headers, msgspec.to_builtins(body), _request_timeout=patience
             )
             async with reply.response as response:
+                if response.status == 401:
+                    await self._log_in()  # a token was rotated, or a credential plugin's has expired
                 if response.status >= 300:
                     raise error_from_status(response.status, await _status_of(response))
                 yield response
@@ -134,24 +138,31 @@ async def _status_of(response: aiohttp.ClientResponse) -> Json:
 
 @contextlib.asynccontextmanager
 async def connect(kubeconfig: Path | None = None, context: str | None = None) -> AsyncIterator[Api]:
-    """Connect as kubectl would: by the given file, `$KUBECONFIG`, the pod's own account, or ~/.kube/config."""
+    """Connect as kubectl would: by the given file, `$KUBECONFIG`, the pod's account, or ~/.kube/config."""
     configuration = client.Configuration()
     # Python 3.13 would refuse the CAs of older managed clusters; the chain and the name are still verified.
     configuration.disable_strict_ssl_verification = True
-    location = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
-    namespace = "default"
+    log_in = partial(_log_in, configuration, str(kubeconfig or os.environ.get("KUBECONFIG", "")), context)
+    namespace = await log_in()
+    try:
+        connection = client.ApiClient(configuration)
+    except OSError as error:
+        raise SubletError(f"cannot use the kubeconfig's certificates: {error}; correct it") from error
+    async with connection:
+        yield Api(connection, log_in, namespace)
+
+
+async def _log_in(configuration: Any, location: str, context: str | None) -> str:
+    """Put fresh credentials in `configuration`, and return the context's namespace."""
     try:
         if not location and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
             config.load_incluster_config(configuration)
-        else:
-            location = location or "~/.kube/config"
-            loader = await config.load_kube_config(location, context, configuration, persist_config=False)
-            namespace = loader.current_context["context"].get("namespace") or namespace
-        connection = client.ApiClient(configuration)
-    except (config.ConfigException, OSError, yaml.YAMLError, TypeError, ValueError) as error:
+            return "default"
+        location = location or "~/.kube/config"
+        loader = await config.load_kube_config(location, context, configuration, persist_config=False)
+    except (config.ConfigException, OSError, yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
         # A YAML error quotes the file, which holds credentials.
         cause = "it is not YAML" if isinstance(error, yaml.YAMLError) else error
         source = location or "the pod's service account"
-        raise SubletError(f"cannot use {source}: {cause}; name a cluster with --kubeconfig") from error
-    async with connection:
-        yield Api(connection, namespace)
+        raise ApiError(f"cannot use {source}: {cause}; name a cluster with --kubeconfig") from error
+    return str(loader.current_context["context"].get("namespace") or "default")

@@ -49,7 +49,7 @@ class Decision(Struct, frozen=True):
 
 
 class Events:
-    """One call gives a decision its event, its metric and its log line. Without an `api`, nothing is posted."""
+    """One call gives a decision its event, metric and log line. Without an `api`, nothing is posted."""
 
     def __init__(self, api: Api | None, component: str = "sublet") -> None:
         self.recent: deque[Decision] = deque(maxlen=200)

@@ -71,11 +71,10 @@ def _depth(document: Any) -> int:
 
 def _check_limits(content: str | bytes, source: str) -> None:
     """Measure the nesting, and what aliases would expand to, before anything is built."""
-    values = aliased = 0
+    aliased = 0
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
-    for event in yaml.parse(content, _Loader):
-        values += 1
+    for values, event in enumerate(yaml.parse(content, _Loader)):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, values + aliased))
             sizes[event.anchor] = MAX_ALIASED_VALUES + 1  # an alias inside its own anchor never ends

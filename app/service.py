@@ -1,0 +1,64 @@
+"""Everything that one replica of the service holds."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from fastapi import APIRouter
+
+from extender.verbs import Extender
+from sublet.cluster.api import Api
+from sublet.cluster.events import Events
+from sublet.cluster.loops import Loop, Loops
+from sublet.cluster.mirror import state_watches
+from sublet.cluster.watch import Watch
+from sublet.model.state import ClusterState
+from webhook.chain import Chain
+
+T = TypeVar("T")
+
+
+class Service:
+    """The modules of `app.wiring` fill it in before it starts. In the demo there is no `api`."""
+
+    def __init__(self, api: Api | None) -> None:
+        self.api = api
+        self.state = ClusterState()
+        self.events = Events(api)
+        self.admission = Chain(self.state)
+        self.extender = Extender(self.state)
+        self.routes = APIRouter()  # for operators: not served to the network
+        self.loops = Loops()  # on every replica
+        self.leader_loops = Loops()  # started, after the first sync, each time this replica becomes leader
+        self.watches: list[Watch[Any]] = []
+        self.synced = asyncio.Event()  # every watch has had its first full listing
+        self._parts: dict[type, Any] = {}
+        self.loops.add("events", self.events.run)
+        if api is not None:
+            self.watch(*state_watches(api, self.state))
+
+    def watch(self, *watches: Watch[Any]) -> None:
+        """Run these on every replica, which is not ready until each has synced."""
+        for watch in watches:
+            self.watches.append(watch)
+            self.loops.add(f"watch {len(self.watches)}: {watch.resource}", watch.run)
+
+    def after_sync(self, name: str, loop: Loop) -> None:
+        """Run this on every replica, from when the cluster is known."""
+
+        async def when_synced() -> None:
+            await self.synced.wait()
+            await loop()
+
+        self.loops.add(name, when_synced)
+
+    def part(self, kind: type[T], create: Callable[[], T] | None = None) -> T:
+        """The one `kind` that several areas share; whoever is wired first passes `create`."""
+        if kind not in self._parts and create is not None:
+            self._parts[kind] = create()
+        part: T = self._parts[kind]
+        return part
+
+    @property
+    def dead_loops(self) -> list[str]:
+        return self.loops.dead + self.leader_loops.dead

@@ -1,0 +1,33 @@
+"""What an extender knows beyond the ledgers. Each source of knowledge is one advisor."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sublet.model.pods import Pod
+from sublet.model.reasons import Reason
+from sublet.model.state import Rows
+
+Mask = NDArray[np.bool_]
+Scores = NDArray[np.float64]
+
+
+class Advisor:
+    """Asked once per scheduling attempt, about the candidates' `ClusterState` rows, so it must be quick.
+
+    Rows may include `UNKNOWN_ROW`, and rows added since the advisor last sized its own columns.
+    """
+
+    weight = 1.0
+
+    def refusals(self, pod: Pod, rows: Rows) -> Iterable[tuple[Reason, Mask]]:
+        """Which candidates must not take this tier pod. Never asked about a production pod.
+
+        The scheduler shows the reason as it stands: with live numbers in it, each attempt would be a write.
+        """
+        return ()
+
+    def scores(self, pod: Pod, rows: Rows) -> Scores | None:
+        """From 0 (worst) to 1 (best) for each candidate, or None for no opinion about this pod."""
+        return None
