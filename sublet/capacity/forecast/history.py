@@ -11,6 +11,7 @@ import numpy as np
 
 from sublet.capacity.forecast.arrays import Floats, Rows
 from sublet.capacity.forecast.features import Feature
+from sublet.capacity.forecast.hold import Hold
 from sublet.capacity.forecast.series import SLOTS, Series
 from sublet.model.outlook import FORECAST_VERSION, Outlook
 
@@ -77,6 +78,8 @@ class _Saved(msgspec.Struct):
     version: int
     slot: int
     rows: list[_SavedRow]
+    held_at: float
+    held: list[float]
 
 
 class NodeHistory:
@@ -84,6 +87,7 @@ class NodeHistory:
 
     def __init__(self) -> None:
         self._roster = Roster(nodes=1)
+        self._hold = Hold(nodes=1)
         self._row_of: dict[str, int] = {}
         self._rows: Rows = np.zeros(0, np.intp)
         self._usage: Floats = np.zeros((0, 2))
@@ -107,10 +111,11 @@ class NodeHistory:
 
     def outlook(self, horizon_s: float) -> Outlook:
         """The node's features as of the last sample."""
-        features = self._roster.series.features(self._rows, self._usage, self._requests, horizon_s)[0]
+        features = self._roster.series.features(self._rows, self._usage, self._requests, horizon_s)
         if self._recent:
-            features[:, Feature.USAGE] = np.max([usage for _, usage in self._recent], axis=0)
-        cpu, memory = np.rint(features).astype(np.int64).tolist()
+            features[..., Feature.USAGE] = np.max([usage for _, usage in self._recent], axis=0)
+            features = self._hold.apply(self._recent[-1][0], features)
+        cpu, memory = np.rint(features[0]).astype(np.int64).tolist()
         return Outlook(FORECAST_VERSION, round(horizon_s), cpu, memory)
 
     def dump(self) -> bytes:
@@ -125,7 +130,10 @@ class NodeHistory:
             )
             for uid, workload, row in entries
         ]
-        return zlib.compress(msgspec.msgpack.encode(_Saved(CHECKPOINT_VERSION, series.slot, rows)), level=1)
+        saved = _Saved(
+            CHECKPOINT_VERSION, series.slot, rows, self._hold.at, self._hold.features.ravel().tolist()
+        )
+        return zlib.compress(msgspec.msgpack.encode(saved), level=1)
 
     @classmethod
     def load(cls, dumped: bytes) -> Self:
@@ -139,6 +147,7 @@ class NodeHistory:
         history = cls()
         roster, series = history._roster, history._roster.series
         series.slot = saved.slot
+        history._hold.at, history._hold.features = saved.held_at, np.reshape(saved.held, (1, 2, len(Feature)))
         rows = [roster.arrive(0, entry.workload) for entry in saved.rows]
         for row, entry in zip(rows, saved.rows, strict=True):
             series.ring[row] = np.frombuffer(entry.ring, "<f4").reshape(2, SLOTS)

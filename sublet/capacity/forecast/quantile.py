@@ -11,7 +11,7 @@ MAX_STEPS = 40
 def fit_quantile(
     inputs: Floats, outcomes: Floats, quantile: float, prior: Floats, stiffness: float
 ) -> Floats:
-    """Weights that minimise the summed pinball loss plus `stiffness / 2` times the squared distance to `prior`."""
+    """Minimise the summed pinball loss plus `stiffness / 2` times the squared distance to `prior`."""
 
     def cost(weights: Floats) -> float:
         error = outcomes - inputs @ weights

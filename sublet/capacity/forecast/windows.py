@@ -1,43 +1,54 @@
-"""Forecasts that are waiting for their outcome, and the examples that they leave behind."""
-
-from dataclasses import dataclass
+"""Forecasts that are waiting for their outcome."""
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Mask, Rows, share
+from sublet.capacity.forecast.arrays import Floats, Rows, share
 
 
-@dataclass(slots=True)
-class Window:
-    """One moment's forecasts for all nodes, followed for one horizon. Arrays are [node, resource]."""
+def comparable_usage(usage: Floats, requests: Floats, requests_then: Floats) -> Floats:
+    """The usage that an earlier forecast answers for.
 
-    opened_at: float
-    requests: Floats
-    limit: Floats  # the forecast; infinite where it lent nothing, and once it has been outgrown
-    peak: Floats
-    sampled: Rows  # the nodes that become examples, with their inputs and the unit that those are in
-    inputs: Floats
-    scale: Floats
-    watched: Mask  # [node]: reporting ever since
+    Requests that came later were taken from the node's unallocated part, not from what that forecast lent,
+    so their share of the usage is left out. A pod that replaces another counts in full.
+    """
+    return usage * np.minimum(share(requests_then + 1, requests + 1), 1)
 
-    def follow(self, usage: Floats, requests: Floats, reported: Mask) -> Floats:
-        """Take in a sample; for each resource, how many forecasts it is the first to outgrow."""
-        nodes = len(self.peak)
-        # Requests that came later were taken from the unallocated part, not from what this forecast lent.
-        usage = usage[:nodes] * np.minimum(share(self.requests + 1, requests[:nodes]), 1)
-        self.watched &= reported[:nodes]
-        np.maximum(self.peak, usage, out=self.peak)
-        outgrown = usage > self.limit
-        self.limit[outgrown] = np.inf
-        counts: Floats = outgrown.sum(axis=0, dtype=float)
+
+class Windows:
+    """A fixed number of moments' forecasts for all nodes. Arrays are [window, node, resource]."""
+
+    def __init__(self, windows: int) -> None:
+        self.peak: Floats = np.zeros((windows, 0, 2))  # NaN where the node was not followed throughout
+        self._requests: Floats = np.zeros((windows, 0, 2))
+        self._limit: Floats = np.zeros((windows, 0, 2))  # NaN once there is nothing more to outgrow
+
+    def grow(self, nodes: int) -> None:
+        """Add that many rows."""
+        self.peak, self._requests, self._limit = (
+            np.pad(column, [(0, 0), (0, nodes), (0, 0)], constant_values=np.nan)
+            for column in (self.peak, self._requests, self._limit)
+        )
+
+    def open(self, window: int, requests: Floats, forecast: Floats) -> None:
+        """Start following a forecast. One that lends nothing cannot be violated."""
+        self.peak[window] = 0
+        self._requests[window] = requests
+        self._limit[window] = np.where(forecast < requests, forecast, np.nan)
+
+    def close(self, window: int) -> None:
+        self._limit[window] = np.nan
+
+    def follow(self, rows: Rows, usage: Floats, requests: Floats) -> Floats:
+        """Take in a sample of some nodes. For each resource, how many forecasts it is the first to outgrow."""
+        usage = comparable_usage(usage, requests, self._requests[:, rows])
+        self.peak[:, rows] = np.maximum(self.peak[:, rows], usage)
+        limit = self._limit[:, rows]
+        outgrown = usage > limit
+        if not outgrown.any():
+            return np.zeros(2)
+        self._limit[:, rows] = np.where(outgrown, np.nan, limit)
+        counts: Floats = outgrown.sum(axis=(0, 1), dtype=float)
         return counts
 
-    def examples(self) -> tuple[Floats, Floats]:
-        """The inputs and the peak, in the inputs' unit, of each sampled node that was watched to the end."""
-        whole = self.watched[self.sampled]
-        return self.inputs[whole], share(self.peak[self.sampled], self.scale)[whole]
-
-    def forget(self, row: int) -> None:
-        if row < len(self.watched):
-            self.watched[row] = False
-            self.limit[row] = np.inf
+    def forget(self, rows: Rows) -> None:
+        self.peak[:, rows] = self._limit[:, rows] = np.nan
