@@ -7,6 +7,8 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
+from sublet.model.history import Summary
+from sublet.model.objects import Object
 from sublet.model.pods import Pod
 from sublet.model.pressure import PressureReason
 from sublet.model.tiers import Tier
@@ -68,7 +70,6 @@ class Sample:
 
 class Phase(StrEnum):
     ENFORCING = "Enforcing"
-    DRY_RUN = "DryRun"
     UNPROTECTED = "Unprotected"  # the tiers' limits are off, or cannot be set on this host
     RESTORING = "Restoring"
     RESTORED = "Restored"  # none of our values is left in the kernel
@@ -116,14 +117,14 @@ class EvictionReport(_Wire, frozen=True):
     namespace: str
     name: str
     at: datetime
-    reason: PressureReason
+    reason: str
     message: str
 
 
 class NodeStatus(_Wire, frozen=True):
     sampled_at: datetime
     phase: Phase
-    usage: NodeUsage  # CPU is smoothed over about ten seconds; memory is the latest reading
+    usage: NodeUsage  # CPU is the mean since the last report; memory is the latest reading
     hot: tuple[PressureReason, ...] = ()
     cooling_until: datetime | None = None  # cleared, in a report of its own, when the time has come
     suppression: SuppressionReport | None = None
@@ -132,6 +133,7 @@ class NodeStatus(_Wire, frozen=True):
     host: str = ""  # such as "cgroup v2, systemd"
     features: Mapping[str, FeatureStatus] = {}
     problems: tuple[str, ...] = ()  # a refused policy, a full disk, a value that the kernel will not take
+    history: Summary | None = None
 
     @property
     def accepts_tier_pods(self) -> bool:
@@ -139,11 +141,7 @@ class NodeStatus(_Wire, frozen=True):
         return self.phase is Phase.ENFORCING and not self.hot and self.cooling_until is None
 
 
-class ReportMetadata(_Wire, frozen=True):
-    name: str  # the node's
-    resource_version: str = ""
+class NodeReport(Object, kw_only=True):
+    """Named after its node."""
 
-
-class NodeReport(_Wire, frozen=True):
-    metadata: ReportMetadata
     status: NodeStatus

@@ -1,0 +1,28 @@
+"""NodeReports: each agent writes its own, and everyone else reads them all."""
+
+from sublet.cluster.api import Api, path_of
+from sublet.cluster.errors import NotFound
+from sublet.cluster.watch import Watch
+from sublet.model.nodes import Node
+from sublet.model.report import API_VERSION, KIND, NodeReport, NodeStatus
+from sublet.model.store import Store
+
+
+def report_path(node: str = "") -> str:
+    return path_of(API_VERSION, "nodereports", node)
+
+
+def watch_reports(api: Api, store: Store[NodeStatus]) -> Watch[NodeStatus]:
+    """Keeps `store[node name]`."""
+    return Watch(api, report_path(), NodeReport, store, lambda report: report.status, optional=True)
+
+
+async def write_report(api: Api, node: Node, status: NodeStatus) -> None:
+    try:
+        await api.patch(report_path(node.name), [{"op": "add", "path": "/status", "value": status}], "json")
+    except NotFound:
+        # Owned by the node, so that the garbage collector removes the two together.
+        owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
+        metadata = {"name": node.name, "ownerReferences": [owner]}
+        report = {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "status": status}
+        await api.create(report_path(), report)
