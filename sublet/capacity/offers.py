@@ -69,7 +69,7 @@ def rules_of(policy: ColocationPolicy, thresholds: Thresholds) -> Rules:
 
 
 def _shares(cpu_percent: float, memory_percent: float) -> Floats:
-    return np.array([cpu_percent, memory_percent]) / 100
+    return np.array([cpu_percent / 100, memory_percent / 100])
 
 
 class Loads(NamedTuple):

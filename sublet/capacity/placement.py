@@ -7,7 +7,8 @@ from sublet.capacity.forecast.arrays import Floats, Mask
 
 def overloaded(headroom: Floats, incoming: Floats) -> Mask:
     """Whether the pod's expected load would carry each node past its ceiling."""
-    return (headroom[:, 0] < incoming[0]) | (headroom[:, 1] < incoming[1])
+    over: Mask = (headroom[:, 0] < incoming[0]) | (headroom[:, 1] < incoming[1])
+    return over
 
 
 def node_days(production: Floats, tenants: Floats, forecast: Floats, system: Floats) -> Floats:

@@ -32,6 +32,12 @@ class Profiles:
     def __init__(self, workloads: int) -> None:
         self.records = np.zeros(workloads, PROFILE)
 
+    def reserve(self, workloads: int) -> None:
+        """Make room for at least this many rows."""
+        if workloads > len(self.records):
+            before, self.records = self.records, np.zeros(workloads + workloads // 2, PROFILE)
+            self.records.view(np.uint8)[: before.nbytes] = before.view(np.uint8)  # far quicker than by field
+
     @property
     def observed_s(self) -> Floats:
         """For how long at least one pod of the workload was watched, on any node."""

@@ -68,13 +68,13 @@ def plan_moves(
     recent: Sequence[Moved],
     policy: Rebalance,
     now: float,
-    allows: Callable[[Candidate, int], bool] = lambda pod, node: True,
+    allows: Callable[[Candidate], Mask | bool] = lambda pod: True,
 ) -> Iterator[Move]:
     """No more moves than relieve each node. `candidates` are on nodes strained for `policy.hot_seconds`.
 
-    `allows` says whether a pod's own constraints admit a node.
+    `allows` says which nodes a pod's own constraints admit.
     """
-    load, room = nodes.load.copy(), nodes.room.copy()
+    load, room = nodes.load.copy(order="K"), nodes.room.copy(order="K")
     resting = [move for move in recent if now - move.at < policy.rest_seconds]
     by_node = Counter(move.node for move in resting)
     by_workload = Counter(move.workload for move in resting)
@@ -95,9 +95,9 @@ def plan_moves(
         ):
             continue
         fits = (room >= pod.requests) & (load + pod.usage <= _COMFORTABLE * nodes.ceiling)
-        roomy = np.flatnonzero(nodes.is_open & fits[:, 0] & fits[:, 1])
-        destination = next((node for node in roomy.tolist() if allows(pod, node)), None)
-        if destination is None:
+        roomy = nodes.is_open & fits[:, 0] & fits[:, 1] & allows(pod)
+        destination = int(roomy.argmax())
+        if not roomy[destination]:
             continue
         is_hot = (load[source] > nodes.ceiling[source]).any()
         yield Move(pod, Strain.HOT if is_hot else Strain.OVERDRAWN, destination)

@@ -1,0 +1,110 @@
+"""Forecasts, offers, placement and rebalancing.
+
+`service.part(Book)` is the latest survey, and its `inputs` hold the reports, profiles and policy.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+
+from msgspec.structs import replace
+
+from app.service import Service
+from extender.load import LoadAdvisor
+from sublet.capacity import metrics
+from sublet.capacity.book import Book
+from sublet.capacity.inputs import Inputs
+from sublet.capacity.keeper import CalibrationKeeper, ProfileKeeper, SaveCalibration, SaveProfiles
+from sublet.capacity.mover import Mover
+from sublet.capacity.policy_status import review_policy
+from sublet.capacity.publisher import Publisher, Write
+from sublet.cluster.api import Api
+from sublet.cluster.capacity import publish_figures, save_calibration, save_profile_set
+from sublet.cluster.loops import Loop, every
+from sublet.model.history import ProfileSet
+from sublet.model.outlook import Calibration
+
+Clock = Callable[[], float]
+
+
+def wire(service: Service, clock: Clock = time.time) -> None:
+    book = service.part(Book, lambda: Book(Inputs(service.state)))
+    service.extender.advisors.append(LoadAdvisor(book, clock))
+
+    async def export() -> None:
+        metrics.export(book)
+
+    service.after_sync("survey", _ticking(0.25, book.refresh, clock))
+    service.after_sync("capacity metrics", every(2, export))
+    if service.api is None:
+        _wire_in_memory(service, book, clock)
+    else:
+        _wire_to_cluster(service, service.api, book, clock)
+
+
+def _wire_to_cluster(service: Service, api: Api, book: Book, clock: Clock) -> None:
+    service.watch(*book.inputs.watches(api))
+
+    def when_current(step: Callable[[float], Awaitable[None]]) -> Callable[[float], Awaitable[None]]:
+        """While a watch is cut off, what we take to be bound may not be."""
+
+        async def guarded(now: float) -> None:
+            if all(watch.current for watch in service.watches if watch.resource in ("pods", "nodes")):
+                await step(now)
+
+        return guarded
+
+    # Each is made anew when this replica becomes leader, since another has led in between.
+    async def publish() -> None:
+        write: Write = partial(publish_figures, api)
+        await _ticking(0.5, when_current(Publisher(book, write, service.events).publish), clock)()
+
+    async def rebalance() -> None:
+        await _ticking(1, when_current(Mover(book, api, service.events).rebalance), clock)()
+
+    service.leader_loops.add("publish offers", publish)
+    service.leader_loops.add("rebalance", rebalance)
+    service.leader_loops.add("review policy", every(2, partial(review_policy, book, api, service.events)))
+    for name, loop in _keepers(book, partial(save_profile_set, api), partial(save_calibration, api), clock):
+        service.leader_loops.add(name, loop)
+
+
+def _wire_in_memory(service: Service, book: Book, clock: Clock) -> None:
+    """The demo has no API server to echo a write, so each goes straight to its store."""
+    nodes, inputs = service.state.nodes, book.inputs
+
+    async def write(name: str, figures: Mapping[str, int | None]) -> None:
+        node, values = nodes[name], {resource: figure or 0 for resource, figure in figures.items()}
+        capacity, allocatable = {**node.capacity, **values}, {**node.allocatable, **values}
+        nodes.put(name, replace(node, capacity=capacity, allocatable=allocatable))
+
+    async def keep_profiles(name: str, workloads: list[str], profiles: bytes) -> None:
+        inputs.profile_sets.put(name, ProfileSet(workloads=workloads, profiles=profiles))
+
+    async def keep_calibration(name: str, calibration: Calibration) -> None:
+        inputs.calibrations.put(name, calibration)
+
+    service.after_sync("publish offers", _ticking(0.5, Publisher(book, write, service.events).publish, clock))
+    for name, loop in _keepers(book, keep_profiles, keep_calibration, clock):
+        service.after_sync(name, loop)
+
+
+def _keepers(
+    book: Book, profiles: SaveProfiles, calibration: SaveCalibration, clock: Clock
+) -> list[tuple[str, Loop]]:
+    async def run(seconds: float, create: Callable[[], ProfileKeeper | CalibrationKeeper]) -> None:
+        keeper = create()
+        book.inputs.reports.listen(keeper.report_changed)
+        try:
+            await _ticking(seconds, keeper.keep, clock)()
+        finally:
+            book.inputs.reports.unlisten(keeper.report_changed)
+
+    return [
+        ("keep profiles", partial(run, 0.25, partial(ProfileKeeper, book.inputs, profiles))),
+        ("keep calibration", partial(run, 1, partial(CalibrationKeeper, book, calibration))),
+    ]
+
+
+def _ticking(seconds: float, step: Callable[[float], Awaitable[None]], clock: Clock) -> Loop:
+    return every(seconds, lambda: step(clock()))

@@ -1,0 +1,55 @@
+"""What the scheduler cannot know: the true offer, the load, and when in the day each node is busy."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from extender.advice import Advisor, Mask, Scores
+from sublet.capacity.book import Book, gather
+from sublet.capacity.placement import overloaded, placement_scores
+from sublet.capacity.standing import FIRST_CLOSED, STANDINGS
+from sublet.capacity.survey import BATCH, MID
+from sublet.model.pods import Pod
+from sublet.model.reasons import Reason
+from sublet.model.state import Rows
+from sublet.model.tiers import RESOURCES, Tier
+
+
+class LoadRefusal(Reason):
+    OFFER_FALLING = "OfferAboutToFall"
+    OFFER_TAKEN = "OfferTaken"
+    WOULD_RUN_HOT = "NodeWouldRunHot"
+
+
+class LoadAdvisor(Advisor):
+    weight = 2.0  # measured load says more than a ledger of requests
+
+    def __init__(self, book: Book, clock: Callable[[], float]) -> None:
+        self._book, self._clock = book, clock
+
+    def refusals(self, pod: Pod, rows: Rows) -> Iterator[tuple[Reason, Mask]]:
+        columns = self._book.covering(rows, self._clock())
+        standing = columns.standing.take(rows)
+        for closed in np.bincount(standing)[FIRST_CLOSED:].nonzero()[0].tolist():
+            yield STANDINGS[FIRST_CLOSED + closed], standing == FIRST_CLOSED + closed
+        part = MID if pod.tier is Tier.MID else BATCH
+        if pod.tier is not Tier.FREE:
+            falling, offer = gather(columns.falling[:, part], rows), gather(columns.offer[:, part], rows)
+            yield LoadRefusal.OFFER_FALLING, falling[:, 0] | falling[:, 1]
+            bound, taken = self._book.inputs.state.bound, np.zeros(len(rows), bool)
+            for at, name in enumerate(RESOURCES[pod.tier]):
+                if wanted := pod.requests.get(name):
+                    taken |= bound[name].take(rows) + wanted > offer[:, at]
+            yield LoadRefusal.OFFER_TAKEN, taken
+        headroom = gather(columns.headroom[:, part], rows)
+        yield LoadRefusal.WOULD_RUN_HOT, overloaded(headroom, self._book.expectation(pod).load)
+
+    def scores(self, pod: Pod, rows: Rows) -> Scores | None:
+        if not self._book.inputs.reports:
+            return None
+        columns = self._book.covering(rows, self._clock())
+        # Batch and Free yield to the tiers above them, so only they need to mind their own kind.
+        days = columns.firm_day if pod.tier in (Tier.PROD, Tier.MID) else columns.whole_day
+        incoming = self._book.expectation(pod).day
+        scores = placement_scores(gather(days, rows), incoming, gather(columns.capacity, rows))
+        return scores.astype(np.float64, copy=False)

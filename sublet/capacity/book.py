@@ -1,0 +1,231 @@
+"""The latest survey of every node, as columns by `ClusterState` row. An event costs one node's survey."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from sublet.capacity.damping import real_changes
+from sublet.capacity.forecast.arrays import Floats, Mask, Rows
+from sublet.capacity.inputs import Inputs, Report
+from sublet.capacity.occupants import within_claim
+from sublet.capacity.placement import node_days
+from sublet.capacity.profiles import SLOTS
+from sublet.capacity.standing import FIRST_CLOSED, STANDINGS, Standing, is_fresh, stale_at
+from sublet.capacity.survey import BATCH, MID, Survey, ledgers, survey
+from sublet.cluster.watch import Pacer
+from sublet.model.nodes import Node
+from sublet.model.pods import Pod
+from sublet.model.state import UNKNOWN_ROW
+from sublet.model.tiers import QoS, Tier
+
+PODS_PER_SURVEY = 400  # about a millisecond's work
+_UNMANAGED = STANDINGS.index(Standing.UNMANAGED)
+_EXPECTATIONS_KEPT = 2048
+
+
+class Columns(NamedTuple):
+    """Where a column has `MID` and `BATCH` parts, the second serves Free as well."""
+
+    standing: Rows
+    stale_at: Floats
+    capacity: Floats
+    ceiling: Floats
+    measured: Floats
+    forecast: Floats
+    reclaimable: Floats
+    offer: Floats  # (nodes, FIGURES); infinite where the figures are the operator's
+    headroom: Floats  # (nodes, FIGURES): from the expected load up to the ceiling
+    falling: Mask  # (nodes, FIGURES): it is about to be lowered, so no bind may start
+    changing: Mask  # some figure is worth writing
+    pace: Floats  # (nodes, 3): the policy's threshold, settling time and time between rises
+    firm_day: Floats  # (nodes, SLOTS, 2), without Batch and Free
+    whole_day: Floats
+
+
+def _blank() -> Columns:
+    """The one row of a node that we know nothing about."""
+    pair, day, unlimited = np.zeros((1, 2)), np.ones((1, SLOTS, 2), np.float32), np.full((1, 4), np.inf)
+    return Columns(
+        *(np.array([_UNMANAGED]), np.array([np.inf]), pair + 1, pair, pair, pair, pair, unlimited, unlimited),
+        *(np.zeros((1, 4), bool), np.zeros(1, bool), np.zeros((1, 3)), day, day),
+    )
+
+
+def gather(column: np.ndarray, rows: Rows) -> np.ndarray:
+    """`column[rows]`, keeping the nodes next to each other in memory, where numpy is many times quicker."""
+    return column.T.take(rows, axis=-1).T
+
+
+class Expectation(NamedTuple):
+    load: Floats
+    day: Floats
+
+
+class Book:
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs = inputs
+        self.columns = _blank()
+        self.names: dict[int, str] = {}  # by row
+        self.problems: dict[str, str] = {}  # by node
+        self._rows: dict[str, int] = {}
+        self._changed: set[str] = set()
+        self._unsurveyed: set[str] = set()
+        self._expectations: dict[tuple[str, QoS, int, int], Expectation] = {}
+        self._surveyed_at = 0.0
+        inputs.state.nodes.listen(self._node_changed)
+        inputs.state.pods.listen(self._pod_changed)
+        inputs.reports.listen(self._report_changed)
+        inputs.policy.listen(self._policy_changed)
+        inputs.last_good_policy.listen(self._policy_changed)
+        # A node takes up new profiles and calibrations with its next report.
+        inputs.profile_sets.listen(lambda _old, _new: self._expectations.clear())
+
+    async def refresh(self, now: float) -> None:
+        """Survey the nodes that have changed or gone stale, a slice at a time."""
+        self._fit()
+        self._changed.update(self.names[row] for row in np.flatnonzero(self.columns.stale_at <= now).tolist())
+        names, self._changed = self._changed, set()
+        pacer = Pacer()
+        for nodes in self.slices(names):
+            self._enter(nodes, now)
+            await pacer.rest()
+
+    def slices(self, names: Iterable[str]) -> Iterable[list[Node]]:
+        """Those that still exist, in groups that are quick to survey."""
+        state, group, pods = self.inputs.state, [], 0
+        for name in names:
+            if node := state.nodes.get(name):
+                group.append(node)
+                pods += 10 + int(state.bound["pods"][state.row_of(name)])
+            if pods >= PODS_PER_SURVEY:
+                yield group
+                group, pods = [], 0
+        if group:
+            yield group
+
+    def covering(self, rows: Rows, now: float) -> Columns:
+        """The columns, sure to hold these rows: a node is never taken for open only because it is new."""
+        self._fit()
+        if self._unsurveyed:
+            for nodes in self.slices(self._unsurveyed.intersection(map(self.names.get, rows.tolist()))):
+                self._enter(nodes, now)
+        return self.columns
+
+    def expectation(self, pod: Pod) -> Expectation:
+        """The load that a pod brings, by its workload's profile or else its requests."""
+        key = (pod.workload, pod.qos, pod.cpu_milli, pod.memory_bytes)
+        if key not in self._expectations:
+            if len(self._expectations) >= _EXPECTATIONS_KEPT:
+                self._expectations.clear()
+            workloads, period = (
+                self.inputs.workloads,
+                self.inputs.colocation.scoped.cluster.profile_period_seconds,
+            )
+            rows, requests = workloads.rows_of([pod.workload]), np.array([key[2:]], float)
+            load, day = (
+                within_claim(expect(rows, requests, period), requests, np.array([pod.qos is QoS.BE]))[0]
+                for expect in (workloads.profiles.expected_load, workloads.profiles.expected_shape)
+            )
+            self._expectations[key] = Expectation(load, np.asfortranarray(day, np.float32))
+        return self._expectations[key]
+
+    def _enter(self, nodes: list[Node], now: float) -> None:
+        found = survey(self.inputs, nodes, now)
+        for column, values in zip(self.columns, self._columns_of(found, now), strict=True):
+            column[found.rows] = values
+        self._surveyed_at = now
+        for node, problem in zip(nodes, found.problems, strict=True):
+            self._unsurveyed.discard(node.name)
+            self.problems.pop(node.name, None)
+            if problem:
+                self.problems[node.name] = problem
+
+    def _columns_of(self, found: Survey, now: float) -> Columns:
+        loads, occupants, capacity = found.loads, found.occupants, found.loads.capacity
+        unmanaged = (found.standing == _UNMANAGED)[:, None]
+        closed = (found.standing >= FIRST_CLOSED)[:, None]
+        offer = np.hstack([found.offers.mid, found.offers.batch])
+        ceiling = capacity * found.rules.mid_ceiling
+        lower_headroom = capacity * found.rules.batch_ceiling - found.expected - occupants.lower_expected
+        pace = np.array(
+            [
+                (p.resource_diff_threshold, p.settle_seconds, p.update_time_threshold_seconds)
+                for p in found.policies
+            ]
+        )
+        published, bound = ledgers(self.inputs.state, found.rows)
+        drops, rises = real_changes(published, offer, bound, closed, np.tile(capacity, 2), pace[:, :1])
+        firm_day = node_days(occupants.production_day, occupants.mid_day, loads.forecast, loads.system)
+        expiries = [
+            stale_at(report, policy) if report and is_fresh(report, policy, now) else np.inf
+            for report, policy in zip(found.reports, found.policies, strict=True)
+        ]
+        return Columns(
+            standing=found.standing,
+            stale_at=np.array(expiries),
+            capacity=np.maximum(capacity, 1),
+            ceiling=ceiling,
+            measured=found.measured,
+            forecast=loads.forecast,
+            reclaimable=found.offers.reclaimable,
+            offer=np.where(unmanaged, np.inf, offer),
+            headroom=np.where(unmanaged, np.inf, np.hstack([ceiling - found.expected, lower_headroom])),
+            falling=drops & ~unmanaged,
+            changing=((drops | rises) & ~unmanaged).any(axis=1),
+            pace=pace,
+            firm_day=firm_day,
+            whole_day=firm_day + occupants.lower_day,
+        )
+
+    def _fit(self) -> None:
+        if (size := self.inputs.state.row_count) > len(self.columns.standing):
+            sources = np.arange(size)
+            sources[len(self.columns.standing) :] = UNKNOWN_ROW
+            self.columns = Columns(*(gather(column, sources) for column in self.columns))
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        self._fit()
+        if new is not None:
+            row = self._rows[new.name] = self.inputs.state.row_of(new.name)
+            self.names[row] = new.name
+            self._changed.add(new.name)
+            if old is None:
+                self._unsurveyed.add(new.name)
+            elif old.allocatable != new.allocatable and self.columns.falling[row].any():
+                self._enter([new], self._surveyed_at)  # this very event wakes the pods that were held off
+        elif old is not None:
+            row = self._rows.pop(old.name)
+            del self.names[row]
+            self._unsurveyed.discard(old.name)
+            self.problems.pop(old.name, None)
+            for column in self.columns:
+                column[row] = column[UNKNOWN_ROW]
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        before, after = (pod if pod is not None and pod.holds_node else None for pod in (old, new))
+        for pod, other, sign in ((before, after, -1), (after, before, +1)):
+            if pod is not None and pod.node in self._rows:
+                self._changed.add(pod.node)
+                if pod.node not in self._unsurveyed and (other is None or other.uid != pod.uid):
+                    self._count(pod, sign)
+
+    def _count(self, pod: Pod, sign: int) -> None:
+        """Until the next survey: the scheduler asks about the next pod within a millisecond."""
+        columns, row, (load, day) = self.columns, self._rows[pod.node], self.expectation(pod)
+        report = self.inputs.reports.get(pod.node)
+        if sign < 0 and report and (used := report.tenants.get(pod.uid)):
+            load = np.maximum(load, (used.cpu_milli, used.memory_bytes))
+        load, day = sign * load, sign * day
+        columns.headroom[row, BATCH] -= load
+        columns.whole_day[row] += day
+        if pod.tier in (Tier.PROD, Tier.MID):
+            columns.headroom[row, MID] -= load
+            columns.firm_day[row] += day
+
+    def _report_changed(self, old: Report | None, new: Report | None) -> None:
+        self._changed.update(report.node for report in (old, new) if report)
+
+    def _policy_changed(self, _old: object, _new: object) -> None:
+        self._changed.update(self._rows)
+        self._expectations.clear()

@@ -1,0 +1,102 @@
+"""What the pods on some nodes request, use and are expected to use, summed by node."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sublet.capacity.forecast.arrays import Floats, Mask, sum_by_node
+from sublet.capacity.forecast.sums import ProfileSums, sum_profiles
+from sublet.capacity.inputs import Inputs, Report
+from sublet.capacity.profiles import SLOTS
+from sublet.model.pods import Pod
+from sublet.model.report import Usage
+from sublet.model.tiers import QoS, Tier
+
+_WARM_UP_SECONDS = 30  # what a pod uses as it starts says little about what it will use
+_UNREPORTED = Usage()
+
+
+class Occupants(NamedTuple):
+    """Amounts are (nodes, 2) and days are (nodes, SLOTS, 2). `lower` is Batch and Free together."""
+
+    sums: ProfileSums  # of production
+    unmeasured_production: Floats
+    mid_measured: Floats  # without BE pods' CPU, which yields
+    mid_expected: Floats
+    lower_expected: Floats
+    production_day: Floats
+    mid_day: Floats
+    lower_day: Floats
+
+
+def within_claim(load: Floats, requests: Floats, best_effort: Mask) -> Floats:
+    """`load`, by pod, with a BE pod's CPU cut to its request: what it takes beyond that it gives back."""
+    limit = np.full_like(requests, np.inf)
+    limit[best_effort, 0] = requests[best_effort, 0]
+    return np.minimum(load, limit if load.ndim == 2 else limit[:, None])
+
+
+def read_occupants(
+    inputs: Inputs, nodes: Sequence[str], reports: Sequence[Report | None], periods: Floats
+) -> Occupants:
+    """`periods` is each node's profile period."""
+    pods = [list(inputs.state.pods_on(node)) for node in nodes]
+    facts = np.array([fact for each in zip(pods, reports, strict=True) for fact in _facts(*each)], float)
+    facts = facts.reshape(-1, 8)
+    requests, reported = facts[:, 0:2], facts[:, 2:4]
+    is_production, is_mid, best_effort, measured = facts[:, 4:].T.astype(bool)
+    is_lower = ~(is_production | is_mid)
+    node = np.repeat(np.arange(len(nodes)), [len(each) for each in pods])
+    rows = inputs.workloads.rows_of(pod.workload for each in pods for pod in each)
+    profiles, period = inputs.workloads.profiles, periods[node]
+
+    estimate = np.where(measured[:, None], 0, profiles.expected_load(rows, requests, period))
+    expected = within_claim(np.maximum(reported, estimate), requests, best_effort)
+    firm = within_claim(reported, np.zeros_like(requests), best_effort)
+    days = within_claim(profiles.expected_shape(rows, requests, period), requests, best_effort)
+    # One pass for the days of all three kinds of pod: a cell for each kind, node, slot and resource.
+    cells = ((is_mid + 2 * is_lower) * len(nodes) + node)[:, None] * 2 * SLOTS + np.arange(2 * SLOTS)
+    day_sums = np.bincount(cells.ravel(), days.ravel(), 3 * len(nodes) * 2 * SLOTS)
+
+    def total(amounts: Floats, chosen: Mask) -> Floats:
+        return sum_by_node(node, amounts * chosen[:, None], len(nodes))
+
+    known = rows[is_production]
+    sums = sum_profiles(
+        node[is_production],
+        requests[is_production],
+        profiles.mean[known],
+        profiles.deviation[known],
+        profiles.peak[known],
+        profiles.observed_s[known],
+        period[is_production],
+        nodes=len(nodes),
+    )
+    return Occupants(
+        sums,
+        total(estimate, is_production),
+        total(firm, is_mid),
+        total(expected, is_mid),
+        total(expected, is_lower),
+        *day_sums.reshape(3, len(nodes), SLOTS, 2),
+    )
+
+
+def _facts(pods: list[Pod], report: Report | None) -> Iterator[tuple[float, ...]]:
+    tenants = report.tenants if report else {}
+    measured_until = report.status.sampled_at.timestamp() - _WARM_UP_SECONDS if report else -1.0
+    for pod in pods:
+        is_production = pod.tier is Tier.PROD
+        usage = tenants.get(pod.uid, _UNREPORTED)
+        settled = pod.phase == "Running" and (pod.scheduled_at or 0) <= measured_until
+        yield (
+            pod.cpu_milli,
+            pod.memory_bytes,
+            usage.cpu_milli,
+            usage.memory_bytes,
+            is_production,
+            pod.tier is Tier.MID,
+            pod.qos is QoS.BE,
+            settled and (is_production or usage is not _UNREPORTED),  # production is reported as one sum
+        )
