@@ -60,9 +60,10 @@ class Api:
     async def replace(self, path: str, body: object) -> bytes:
         return await self.send("PUT", path, body)
 
-    async def patch(self, path: str, body: object, style: str = "merge") -> bytes:
+    async def patch(self, path: str, body: object, style: str = "merge", *, dry_run: bool = False) -> bytes:
         """`style` is merge, json, strategic, or apply (server-side, which also creates)."""
         query = {"fieldManager": "sublet"} | ({"force": "true"} if style == "apply" else {})
+        query |= {"dryRun": "All"} if dry_run else {}
         return await self.send("PATCH", path, body, query, _CONTENT_TYPES[style])
 
     async def delete(self, path: str, options: Json | None = None) -> None:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import structlog
 
-from sublet.cluster.errors import ApiError
+from sublet.cluster.errors import ApiError, Conflict
 
 Loop = Callable[[], Awaitable[None]]
 
@@ -52,7 +52,8 @@ def every(seconds: float, step: Loop, wake: asyncio.Event | None = None) -> Loop
             try:
                 await step()
             except ApiError as error:
-                log.warning("pass failed", step=getattr(step, "__qualname__", ""), cause=str(error))
+                if not isinstance(error, Conflict):  # losing a race is routine
+                    log.warning("pass failed", step=getattr(step, "__qualname__", ""), cause=str(error))
                 pause = min(seconds, 1.0)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(pause):

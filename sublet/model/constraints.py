@@ -4,11 +4,15 @@ from functools import lru_cache
 
 import msgspec
 
+from sublet.model.errors import SubletError
 from sublet.model.nodes import Node
 from sublet.model.objects import Json, PodSpec, Taint, Wire
-from sublet.model.selectors import Requirement
+from sublet.model.selectors import Requirement, Selector
 
 _encode = msgspec.json.Encoder().encode
+_AFFINITY_FIELDS = {
+    kind: f"{kind}DuringSchedulingIgnoredDuringExecution" for kind in ("required", "preferred")
+}
 
 
 class Toleration(Wire):
@@ -45,6 +49,7 @@ class Constraints(Wire):
     tolerations: list[Toleration]
     has_preferences: bool  # soft affinity or spreading, which only the scheduler can weigh
     depends_on_pods: bool  # required pod affinity or spreading, which `allows` does not judge
+    minded: list[Selector]  # the pods that this one would rather have near it, or away from it
 
     def allows(self, node: Node) -> bool:
         return (
@@ -63,15 +68,35 @@ class _NodeTerms(Wire):
     node_selector_terms: list[NodeTerm] | None = None
 
 
-class _NodeAffinity(Wire):
-    required: _NodeTerms | None = msgspec.field(
-        default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
-    )
+class _NodeAffinity(Wire, rename=_AFFINITY_FIELDS):
+    required: _NodeTerms | None = None
+    preferred: list[Json] | None = None
 
 
-_Parts = tuple[
-    dict[str, str] | None, dict[str, Json | None] | None, list[Toleration] | None, list[Json] | None
-]
+class _PodTerm(Wire):
+    label_selector: Selector | None = None
+
+
+class _WeightedPodTerm(Wire):
+    pod_affinity_term: _PodTerm
+
+
+class _PodAffinity(Wire, rename=_AFFINITY_FIELDS):
+    required: list[_PodTerm] | None = None
+    preferred: list[_WeightedPodTerm] | None = None
+
+
+class _Affinity(Wire):
+    node_affinity: _NodeAffinity | None = None
+    pod_affinity: _PodAffinity | None = None
+    pod_anti_affinity: _PodAffinity | None = None
+
+
+class _Spread(Wire):
+    when_unsatisfiable: str = ""
+
+
+_Parts = tuple[dict[str, str] | None, _Affinity | None, list[Toleration] | None, list[_Spread] | None]
 
 
 def constraints_of(spec: PodSpec) -> Constraints:
@@ -82,20 +107,20 @@ def constraints_of(spec: PodSpec) -> Constraints:
 
 @lru_cache(maxsize=4096)
 def _constraints(encoded: bytes) -> Constraints:
-    selector, affinity, tolerations, spreads = msgspec.json.decode(encoded, type=_Parts)
-    rules = {kind: rule for kind, rule in (affinity or {}).items() if rule}
-    required = msgspec.convert(rules.get("nodeAffinity", {}), _NodeAffinity).required or _NodeTerms()
-    soft_spreads = [spread.get("whenUnsatisfiable") == "ScheduleAnyway" for spread in spreads or ()]
+    try:
+        selector, affinity, tolerations, spreads = msgspec.json.decode(encoded, type=_Parts)
+    except msgspec.ValidationError as error:
+        raise SubletError(f"the pod's affinity or tolerations are malformed: {error}") from error
+    affinity = affinity or _Affinity()
+    nodes = affinity.node_affinity or _NodeAffinity()
+    near, away = affinity.pod_affinity or _PodAffinity(), affinity.pod_anti_affinity or _PodAffinity()
+    preferred = [term.pod_affinity_term for term in (*(near.preferred or ()), *(away.preferred or ()))]
+    soft_spreads = [spread.when_unsatisfiable == "ScheduleAnyway" for spread in spreads or ()]
     return Constraints(
         node_selector=selector or {},
-        node_terms=required.node_selector_terms or [],
+        node_terms=(nodes.required or _NodeTerms()).node_selector_terms or [],
         tolerations=tolerations or [],
-        has_preferences=any(soft_spreads)
-        or any(rule.get("preferredDuringSchedulingIgnoredDuringExecution") for rule in rules.values()),
-        depends_on_pods=not all(soft_spreads)
-        or any(
-            rule.get("requiredDuringSchedulingIgnoredDuringExecution")
-            for kind, rule in rules.items()
-            if kind != "nodeAffinity"
-        ),
+        has_preferences=bool(any(soft_spreads) or nodes.preferred or preferred),
+        depends_on_pods=bool(not all(soft_spreads) or near.required or away.required),
+        minded=[term.label_selector for term in (*preferred, *(near.required or ())) if term.label_selector],
     )

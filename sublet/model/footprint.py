@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from sublet.model.objects import ContainerSpec, PodObject, PodSpec, Requirements, ResourceList
 from sublet.model.resources import Amounts, Container, Role, amounts, effective
+from sublet.model.tiers import CPU, MEMORY
 
 _Parts = tuple[
     list[ContainerSpec] | None, list[ContainerSpec] | None, Requirements | None, ResourceList | None
@@ -19,6 +20,8 @@ class Footprint(Struct, frozen=True, gc=False):
     containers: tuple[Container, ...]  # init containers and sidecars first
     requests: Amounts  # what the scheduler charges; no zeros
     limits: Amounts  # a pod-level limit, or the total where every container has one
+    overhead: Amounts  # the RuntimeClass's, included in `requests`
+    guaranteed: bool  # whether Kubernetes classes it so
     has_host_ports: bool
 
 
@@ -59,6 +62,14 @@ def _footprint(encoded: bytes) -> Footprint:
         containers,
         _pod_requests(effective((c.role, c.requests) for c in containers), pod_level, overhead),
         limits | _positive(amounts(pod_level.limits if pod_level else None)),
+        overhead=amounts(overhead),
+        guaranteed=all(
+            holder.requests.get(name) == holder.limits.get(name, -1)
+            for holder in (
+                [_container(ContainerSpec(resources=pod_level), Role.MAIN)] if pod_level else containers
+            )
+            for name in (CPU, MEMORY)
+        ),
         has_host_ports=any(port.host_port for spec, _ in specs for port in spec.ports or ()),
     )
 

@@ -80,6 +80,8 @@ class PodSpec(Wire):
     resources: Requirements | None = None
     overhead: ResourceList | None = None
     resource_claims: list[Named] | None = None
+    service_account_name: str = ""
+    active_deadline_seconds: int | None = None
     node_name: str = ""
     scheduler_name: str = ""
     scheduling_gates: list[Named] | None = None
@@ -93,8 +95,17 @@ class PodSpec(Wire):
     topology_spread_constraints: list[Json] | None = None
 
 
+class Waiting(Wire):
+    reason: str = ""
+
+
+class ContainerState(Wire):
+    waiting: Waiting | None = None
+
+
 class ContainerStatus(Wire):
     name: str = ""
+    state: ContainerState | None = None
     container_id: str = field(default="", name="containerID")
     resources: Requirements | None = None
     allocated_resources: ResourceList | None = None

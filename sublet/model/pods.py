@@ -10,12 +10,13 @@ from msgspec import Struct
 from sublet.model.constraints import Constraints, constraints_of
 from sublet.model.footprint import Footprint, footprint_of, resized_requests
 from sublet.model.names import EXEMPT_NAMESPACES
-from sublet.model.objects import Metadata, Owner, PodObject
+from sublet.model.objects import Metadata, Owner, PodObject, PodStatus
 from sublet.model.resources import Amounts
 from sublet.model.sharing import shared, shared_text
 from sublet.model.tiers import RESOURCES, QoS, Tier, qos_of, tier_of
 
 _KEPT_ANNOTATION = re.compile(r"(^|\.)(koordinator\.sh|sublet\.dev|yunikorn\.apache\.org)/")
+_CANNOT_START = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError")
 _CRON_SUFFIX = re.compile(r"-\d{8,}$")  # a CronJob names each Job after its minute since the epoch
 
 
@@ -36,12 +37,15 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     requests: Amounts  # what the scheduler charges, by resource name
     footprint: Footprint
     constraints: Constraints
+    service_account: str
+    has_deadline: bool
     scheduler: str
     gates: tuple[str, ...]
     node: str  # empty until it is bound
     phase: str
     ready: bool
     unschedulable: bool  # the scheduler has tried, and found no node
+    cannot_start: bool  # an image or a configuration that a container needs is not to be had
     created_at: float
     scheduled_at: float | None
     deleted_at: float | None  # when its grace period ends
@@ -96,7 +100,7 @@ def read_pod(pod: PodObject) -> Pod:
         labels=labels,
         annotations=shared({k: v for k, v in (metadata.annotations or {}).items() if _is_kept(k)}),
         owner=_shared_owner(owner.kind, owner.name, owner.uid) if owner else None,
-        workload=shared_text(f"{metadata.namespace}/{_workload(metadata, owner)}"),
+        workload=shared_text(f"{metadata.namespace}/{workload_of(metadata, owner)}"),
         tier=tier,
         qos=qos_of(labels, tier),
         priority=spec.priority or 0,
@@ -104,19 +108,23 @@ def read_pod(pod: PodObject) -> Pod:
         requests=resized_requests(pod) or footprint.requests,
         footprint=footprint,
         constraints=constraints_of(spec),
+        service_account=shared_text(spec.service_account_name),
+        has_deadline=spec.active_deadline_seconds is not None,
         scheduler=shared_text(spec.scheduler_name),
         gates=tuple(gate.name for gate in spec.scheduling_gates) if spec.scheduling_gates else (),
         node=shared_text(spec.node_name),
         phase=shared_text(pod.status.phase),
         ready=ready is not None and ready.status == "True",
         unschedulable=scheduled is not None and scheduled.reason == "Unschedulable",
+        cannot_start=pod.status.phase == "Pending" and _cannot_start(pod.status),
         created_at=_seconds(metadata.creation_timestamp) or 0.0,
         scheduled_at=_seconds(bound_at or metadata.creation_timestamp) if spec.node_name else None,
         deleted_at=_seconds(metadata.deletion_timestamp),
     )
 
 
-def _workload(metadata: Metadata, owner: Owner | None) -> str:
+def workload_of(metadata: Metadata, owner: Owner | None) -> str:
+    """`Kind/name`, without the suffixes that change from one rollout or run to the next."""
     if owner is None or owner.kind == "Node":  # a static pod is "owned" by its node
         return f"Pod/{metadata.name or metadata.generate_name}"
     template_hash = (metadata.labels or {}).get("pod-template-hash")
@@ -125,6 +133,13 @@ def _workload(metadata: Metadata, owner: Owner | None) -> str:
     if owner.kind == "Job" and (suffix := _CRON_SUFFIX.search(owner.name)):
         return f"CronJob/{owner.name[: suffix.start()]}"
     return f"{owner.kind}/{owner.name}"
+
+
+def _cannot_start(status: PodStatus) -> bool:
+    return any(
+        container.state and container.state.waiting and container.state.waiting.reason in _CANNOT_START
+        for container in (*(status.init_container_statuses or ()), *(status.container_statuses or ()))
+    )
 
 
 @lru_cache(maxsize=1024)

@@ -22,7 +22,7 @@ class AdmissionRecord(Wire):
     injected_cpu_limit: str | None = None  # the container that got it
     profiles: list[str] = []
     passed_over: list[str] = []  # profiles that matched, and lost their draw
-    labels_before: dict[str, str | None] = {}  # those that admission changed; None where there was none
+    relabelled: dict[str, tuple[str | None, str]] = {}  # each label that admission set: (before, after)
 
 
 _decoder = msgspec.json.Decoder(AdmissionRecord)

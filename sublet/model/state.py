@@ -1,6 +1,7 @@
 """The cluster as last seen, rebuilt from watches or from a sample."""
 
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ LEDGER_RESOURCES = (CPU, MEMORY, MID_CPU, MID_MEMORY, BATCH_CPU, BATCH_MEMORY, P
 UNKNOWN_ROW = 0
 
 Rows = NDArray[np.intp]
+Scalar = TypeVar("Scalar", bound=np.generic)
 
 
 class _RowIndex(dict[str, int]):
@@ -53,6 +55,11 @@ class ClusterState:
 
     def rows_of(self, nodes: list[str]) -> Rows:
         return np.fromiter(map(self._rows.__getitem__, nodes), np.intp, len(nodes))
+
+    def sized(self, column: NDArray[Scalar]) -> NDArray[Scalar]:
+        """A column of one's own, padded with zeros if there are more rows now."""
+        missing = self.row_count - len(column)
+        return np.pad(column, (0, missing)) if missing else column
 
     def pods_on(self, node: str) -> Iterable[Pod]:
         """The pods that hold this node: bound and not finished."""
@@ -115,7 +122,7 @@ class ClusterState:
         added = self.row_count
         self._free_rows = list(range(2 * added - 1, added - 1, -1))
         self.row_count += added
-        self.exists = np.pad(self.exists, (0, added))
+        self.exists = self.sized(self.exists)
         for columns in (self.allocatable, self.bound):
             for name in columns:
-                columns[name] = np.pad(columns[name], (0, added))
+                columns[name] = self.sized(columns[name])

@@ -1,0 +1,140 @@
+"""Keeping the webhook registrations pointed at us, trusting us, and in step with the profiles."""
+
+import base64
+import hashlib
+
+import msgspec
+
+from sublet.cluster.admission import (
+    FOR_PROFILES,
+    MUTATING,
+    REGISTRATIONS,
+    VALIDATING,
+    Registration,
+    watch_one,
+    write_webhooks,
+)
+from sublet.cluster.api import Api
+from sublet.cluster.errors import ApiError, NotFound
+from sublet.cluster.events import Events, Subject
+from sublet.model.colocation_profiles import PROFILE_API_VERSION, ColocationProfile
+from sublet.model.names import API_GROUP, EXEMPT_NAMESPACES, NAMESPACE, SERVICE
+from sublet.model.objects import Json
+from sublet.model.reasons import Reason
+from sublet.model.selectors import Requirement, Selector
+from sublet.model.store import Store
+from sublet.model.tiers import TIER_LABEL, Tier
+from webhook.rules import Rules
+
+_DIGEST = f"{API_GROUP}/profiles"
+_NOT_EXEMPT = Requirement(key="kubernetes.io/metadata.name", operator="NotIn", values=list(EXEMPT_NAMESPACES))
+_NOT_PRODUCTION = Requirement(key=TIER_LABEL, operator="NotIn", values=[Tier.PROD.value])
+
+
+class ProfileFault(Reason):
+    INVALID_SELECTOR = "InvalidProfileSelector"
+
+
+def hooks_for(profile: ColocationProfile, tier: Tier, client: Json) -> list[Json]:
+    """The API server calls us for the profile's pods. Our outage blocks only those bound for a tier."""
+    spec = profile.spec
+    pods = spec.selector or Selector()
+    selectors = {"Ignore": pods}
+    if tier is not Tier.PROD and spec.percent == 100:
+        selectors = {"Fail": pods}
+        if TIER_LABEL not in spec.labels:  # a pod's own label outranks the profile's PriorityClass
+            production = msgspec.structs.replace(_NOT_PRODUCTION, operator="In")
+            selectors = {"Fail": _narrowed(pods, _NOT_PRODUCTION), "Ignore": _narrowed(pods, production)}
+    return [
+        {
+            "name": f"{profile.metadata.name[:200].rstrip('.-')}.{policy.lower()}.profiles.{API_GROUP}",
+            "clientConfig": client,
+            "rules": [
+                {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+            ],
+            "namespaceSelector": _narrowed(spec.namespace_selector or Selector(), _NOT_EXEMPT),
+            "objectSelector": selector,
+            "failurePolicy": policy,
+            "timeoutSeconds": 10 if policy == "Fail" else 2,
+            "reinvocationPolicy": "IfNeeded",
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        for policy, selector in selectors.items()
+    ]
+
+
+def _narrowed(selector: Selector, requirement: Requirement) -> Selector:
+    return msgspec.structs.replace(selector, match_expressions=[*selector.match_expressions, requirement])
+
+
+class Registrar:
+    """`url` is where we can be reached from outside the cluster; None means through the Service."""
+
+    def __init__(self, api: Api, url: str | None, rules: Rules, events: Events) -> None:
+        self._api, self._url, self._rules, self._events = api, url, rules, events
+        self.stores = {path: Store[Registration]() for path in REGISTRATIONS}
+        self.watches = [watch_one(api, path, Registration, store) for path, store in self.stores.items()]
+        self._claimed: set[str] = set()
+
+    async def inject(self, ca_bundle: bytes | None) -> None:
+        """The address is claimed once for each registration, so that replicas never fight over it."""
+        for path in REGISTRATIONS:
+            seen = self._seen(path)
+            claim = seen.metadata.uid not in self._claimed
+            wanted = []
+            for hook in seen.webhooks:
+                client = dict(hook["clientConfig"])
+                if claim:
+                    trust = {"caBundle": client["caBundle"]} if "caBundle" in client else {}
+                    client = self._address("/validate" if path == VALIDATING else "/mutate") | trust
+                if ca_bundle:
+                    client["caBundle"] = base64.b64encode(ca_bundle).decode()
+                wanted.append(hook | {"clientConfig": client})
+            if wanted != seen.webhooks:
+                await write_webhooks(self._api, path, seen, wanted, {})
+            self._claimed.add(seen.metadata.uid)
+
+    async def mirror_profiles(self) -> None:
+        seen, client = self._seen(FOR_PROFILES), self._seen(MUTATING).webhooks[0]["clientConfig"]
+        hooks = {
+            name: hooks_for(profile, self._rules.tier_set_by(profile), client)
+            for name, profile in sorted(self._rules.profiles.items())
+        }
+        # Compared by digest, because some clouds add exclusions of their own to every registration.
+        digest = {_DIGEST: hashlib.sha256(msgspec.json.encode(hooks, order="sorted")).hexdigest()}
+        if digest.items() <= (seen.metadata.annotations or {}).items():
+            return
+        try:
+            await write_webhooks(self._api, FOR_PROFILES, seen, _flat(hooks), digest)
+        except ApiError as error:
+            if error.code != 422:
+                raise
+            valid = {name: own for name, own in hooks.items() if await self._accepted(name, own, seen)}
+            await write_webhooks(self._api, FOR_PROFILES, seen, _flat(valid), digest)
+
+    async def _accepted(self, name: str, hooks: list[Json], seen: Registration) -> bool:
+        """One profile's bad selector must not keep the others from working."""
+        try:
+            await write_webhooks(self._api, FOR_PROFILES, seen, hooks, {}, dry_run=True)
+        except ApiError as error:
+            if error.code != 422:
+                raise
+            subject = Subject("ClusterColocationProfile", name, api_version=PROFILE_API_VERSION)
+            self._events.record(subject, ProfileFault.INVALID_SELECTOR, f"Correct it: {error}", warning=True)
+            return False
+        return True
+
+    def _seen(self, path: str) -> Registration:
+        for registration in self.stores[path].values():
+            return registration
+        raise NotFound(f"{path} does not exist; run `kubectl apply -k manifests`")
+
+    def _address(self, route: str) -> Json:
+        if self._url:
+            return {"url": self._url.rstrip("/") + route}
+        return {"service": {"namespace": NAMESPACE, "name": SERVICE, "path": route, "port": 443}}
+
+
+def _flat(hooks: dict[str, list[Json]]) -> list[Json]:
+    return [hook for own in hooks.values() for hook in own]
