@@ -1,0 +1,66 @@
+"""Fit and room by each tier's own ledger."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from extender.advice import Mask, Scores
+from sublet.model.nodes import Node
+from sublet.model.pods import Pod
+from sublet.model.reasons import Reason
+from sublet.model.state import PODS, ClusterState, Rows
+from sublet.model.tiers import BATCH_CPU, BATCH_MEMORY, MID_CPU, MID_MEMORY, RESOURCES
+
+# Both schedulers fill a node's pod slots, and neither sees what the other is about to bind.
+PRODUCTION_SLOT_SHARE = 0.1
+
+
+class Unfit(Reason):
+    MID_CPU = "InsufficientMidCPU"
+    MID_MEMORY = "InsufficientMidMemory"
+    BATCH_CPU = "InsufficientBatchCPU"
+    BATCH_MEMORY = "InsufficientBatchMemory"
+    POD_SLOTS = "PodSlotsKeptForProduction"
+    UNKNOWN_NODE = "NodeNotKnown"
+
+
+SHORT_OF = {
+    MID_CPU: Unfit.MID_CPU,
+    MID_MEMORY: Unfit.MID_MEMORY,
+    BATCH_CPU: Unfit.BATCH_CPU,
+    BATCH_MEMORY: Unfit.BATCH_MEMORY,
+}
+
+
+class Ledgers:
+    """The ledgers of one request's candidates. Nodes that came whole are taken at their word."""
+
+    def __init__(self, state: ClusterState, rows: Rows, whole_nodes: list[Node] | None = None) -> None:
+        self._state, self.rows, self._whole_nodes = state, rows, whole_nodes
+
+    def refusals(self, pod: Pod) -> Iterator[tuple[Reason, Mask]]:
+        if self._whole_nodes is None:
+            yield Unfit.UNKNOWN_NODE, ~self._state.exists[self.rows]
+        for name, request in pod.requests.items():
+            if name in SHORT_OF:
+                yield SHORT_OF[name], self._bound(name) + float(request) > self._allocatable(name)
+        if not pod.is_production:
+            slots = self._allocatable(PODS)
+            # A node that states no pod count is hand-written; a real one without slots never gets this far.
+            yield Unfit.POD_SLOTS, (self._bound(PODS) >= slots * (1 - PRODUCTION_SLOT_SHARE)) & (slots > 0)
+
+    def scores(self, pod: Pod) -> Scores:
+        """The share of the tier's CPU and memory that would still be free; 0 where the pod does not fit."""
+        cpu, memory = (
+            (self._bound(name) + float(pod.requests.get(name, 0))) / np.maximum(self._allocatable(name), 0.5)
+            for name in RESOURCES[pod.tier]
+        )
+        return np.where(np.maximum(cpu, memory) > 1, 0, 1 - (cpu + memory) / 2)
+
+    def _bound(self, name: str) -> Scores:
+        return self._state.bound[name][self.rows]
+
+    def _allocatable(self, name: str) -> Scores:
+        if self._whole_nodes is None:
+            return self._state.allocatable[name][self.rows]
+        return np.array([node.allocatable.get(name, 0) for node in self._whole_nodes], dtype=np.float64)

@@ -1,0 +1,84 @@
+"""Keeping one workload's replicas apart, by node and by zone."""
+
+import numpy as np
+
+from extender.advice import Advisor, Scores
+from sublet.model.nodes import Node
+from sublet.model.pods import Pod
+from sublet.model.state import UNKNOWN_ROW, ClusterState, Rows
+
+_ZONE_LABEL = "topology.kubernetes.io/zone"
+_ZONE_SHARE = 0.3  # of the score; a node of its own matters more than an even zone
+_COLUMNS_KEPT = 64
+
+
+class Replicas(Advisor):
+    weight = 3.0
+
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
+        self._counts: dict[str, dict[str, int]] = {}  # by workload, then by node
+        self._columns: dict[str, Scores] = {}  # the same by row, for the workloads being placed
+        self._zone_numbers = {"": 0}
+        self._zones = np.zeros(state.row_count, dtype=np.intp)
+        state.pods.listen(self._pod_changed)
+        state.nodes.listen(self._node_changed)
+
+    def scores(self, pod: Pod, rows: Rows) -> Scores | None:
+        if pod.workload not in self._counts:
+            return None
+        column = self._column(pod.workload)
+        apart = _fewest_first(column[rows])
+        if len(self._zone_numbers) <= 2:
+            return apart
+        zones = self._sized_zones()
+        in_zone = np.bincount(zones, weights=column)[zones[rows]]
+        return (1 - _ZONE_SHARE) * apart + _ZONE_SHARE * _fewest_first(in_zone)
+
+    def _column(self, workload: str) -> Scores:
+        column = self._columns.get(workload)
+        if column is None or len(column) != self._state.row_count:
+            counts = self._counts[workload]
+            column = self._columns[workload] = np.zeros(self._state.row_count)
+            column[self._state.rows_of(list(counts))] = list(counts.values())
+            if len(self._columns) > _COLUMNS_KEPT:
+                del self._columns[next(iter(self._columns))]
+        return column
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is not None and _is_placed_replica(old):
+            self._count(old, -1)
+        if new is not None and _is_placed_replica(new):
+            self._count(new, +1)
+
+    def _count(self, pod: Pod, change: int) -> None:
+        counts = self._counts.setdefault(pod.workload, {})
+        count = counts[pod.node] = counts.get(pod.node, 0) + change
+        if not count:
+            del counts[pod.node]
+        if not counts:
+            del self._counts[pod.workload]
+        if (column := self._columns.get(pod.workload)) is not None:
+            row = self._state.row_of(pod.node)
+            if UNKNOWN_ROW < row < len(column):
+                column[row] = count
+            else:
+                del self._columns[pod.workload]
+
+    def _node_changed(self, _: Node | None, new: Node | None) -> None:
+        if new is not None:
+            number = self._zone_numbers.setdefault(new.labels.get(_ZONE_LABEL, ""), len(self._zone_numbers))
+            self._sized_zones()[self._state.row_of(new.name)] = number
+
+    def _sized_zones(self) -> Rows:
+        self._zones = self._state.sized(self._zones)
+        return self._zones
+
+
+def _is_placed_replica(pod: Pod) -> bool:
+    return pod.owner is not None and pod.holds_node and not pod.terminating
+
+
+def _fewest_first(siblings: Scores) -> Scores:
+    apart: Scores = 1 / (siblings + (1 - siblings.min()))
+    return apart
