@@ -1,14 +1,20 @@
 """Everything that one replica of the service holds."""
 
 import asyncio
-from collections.abc import Callable
+import contextlib
+import gc
+import secrets
+import socket
+from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
 from fastapi import APIRouter
 
+from app.settings import Settings
 from extender.verbs import Extender
 from sublet.cluster.api import Api
 from sublet.cluster.events import Events
+from sublet.cluster.lease import Election
 from sublet.cluster.loops import Loop, Loops
 from sublet.cluster.mirror import state_watches
 from sublet.cluster.watch import Watch
@@ -21,8 +27,9 @@ T = TypeVar("T")
 class Service:
     """The modules of `app.wiring` fill it in before it starts. In the demo there is no `api`."""
 
-    def __init__(self, api: Api | None) -> None:
+    def __init__(self, api: Api | None, settings: Settings | None = None) -> None:
         self.api = api
+        self.settings = settings or Settings()
         self.state = ClusterState()
         self.events = Events(api)
         self.admission = Chain(self.state)
@@ -32,6 +39,7 @@ class Service:
         self.leader_loops = Loops()  # started, after the first sync, each time this replica becomes leader
         self.watches: list[Watch[Any]] = []
         self.synced = asyncio.Event()  # every watch has had its first full listing
+        self.conditions: dict[str, Callable[[], bool]] = {"has read the cluster": self.synced.is_set}
         self._parts: dict[type, Any] = {}
         self.loops.add("events", self.events.run)
         if api is not None:
@@ -58,6 +66,31 @@ class Service:
             self._parts[kind] = create()
         part: T = self._parts[kind]
         return part
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        self.loops.add("first sync", self._sync)
+        if self.api is not None:
+            identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+            self.after_sync(
+                "election", Election(self.api, identity, self.leader_loops, self.settings.lease_seconds).run
+            )
+        async with self.loops.running():
+            yield
+
+    async def _sync(self) -> None:
+        for watch in self.watches:
+            await watch.synced.wait()
+        self.extender.synced = True
+        self.synced.set()
+        # What was just read lives long and holds no cycles; each full collection would stall on it.
+        gc.freeze()
+        await asyncio.Event().wait()
+
+    @property
+    def unmet_conditions(self) -> list[str]:
+        """Why this replica is not ready."""
+        return [name for name, holds in self.conditions.items() if not holds()]
 
     @property
     def dead_loops(self) -> list[str]:

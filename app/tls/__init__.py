@@ -1,0 +1,1 @@
+"""The TLS port's certificates: our own authority, or mounted ones."""
