@@ -1,0 +1,12 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - namespace.yaml
+  - priority-classes.yaml
+  - admission
+  - service
+  - agent
+  - capacity
+images:
+  - name: sublet
+    newTag: 0.1.0
