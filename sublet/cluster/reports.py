@@ -17,6 +17,11 @@ def watch_reports(api: Api, store: Store[NodeStatus]) -> Watch[NodeStatus]:
     return Watch(api, report_path(), NodeReport, store, lambda report: report.status, optional=True)
 
 
+async def read_report(api: Api, node: str) -> NodeStatus | None:
+    report = await api.find(report_path(node), NodeReport)
+    return report.status if report else None
+
+
 async def write_report(api: Api, node: Node, status: NodeStatus) -> None:
     try:
         await api.patch(report_path(node.name), [{"op": "add", "path": "/status", "value": status}], "json")

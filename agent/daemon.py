@@ -1,0 +1,154 @@
+"""The agent's parts and loops, put together. Stopping it changes nothing in the kernel."""
+
+import asyncio
+import contextlib
+import gc
+import math
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+from prometheus_client import REGISTRY
+
+from agent import state
+from agent.enforcer import Enforcer
+from agent.evictor import Evictor
+from agent.history import History
+from agent.journal import Journal
+from agent.keeper import Keeper
+from agent.kernel.host import Host
+from agent.meter import Meter
+from agent.metrics import NodeCollector
+from agent.reasons import AgentReason
+from agent.reporter import Reporter
+from agent.server import serving
+from agent.status import Status
+from agent.suppression.suppressor import Suppressor
+from agent.values.bursts import next_stretches
+from agent.view import View
+from sublet.cluster.api import Api
+from sublet.cluster.events import Events, Subject
+from sublet.cluster.loops import Loops, every
+from sublet.model.report import Phase
+
+log = structlog.get_logger()
+
+_PODS_SAMPLED_PER_SECOND = 50
+_LONGEST_SAMPLE_SECONDS = 5
+_GUARD_SECONDS = 0.5
+_SNAPSHOT_SECONDS = 5
+_CHECKPOINT_SECONDS = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    node_name: str
+    state_dir: Path
+    dry_run: bool = False
+    address: tuple[str | None, int] | None = None
+
+
+class Agent:
+    def __init__(self, api: Api, host: Host, view: View, options: Options) -> None:
+        self._options, writer = options, None if options.dry_run else api
+        self._events = events = Events(writer, "sublet-agent")
+        journal = Journal(None if options.dry_run else options.state_dir / state.JOURNAL)
+        enforcer = Enforcer(host.knobs, journal, dry_run=options.dry_run)
+        keeper = Keeper(host, view, enforcer, events, dry_run=options.dry_run)
+        meter = Meter(host)
+        suppressor = Suppressor(host, view, keeper, meter, events)
+        evictor = Evictor(writer, host, view, keeper, enforcer, meter, suppressor, events)
+        history = History(options.state_dir, persist=not options.dry_run)
+        self.status = Status(host, view, keeper, meter, suppressor, evictor, history)
+        self._reporter = Reporter(api, self.status)
+        self._news = asyncio.Event()
+        self._said: tuple[str, ...] = ()
+        self._checkpoint_due = -math.inf
+
+        self.loops = Loops()
+        self.loops.add("keeper", keeper.run)
+        self.loops.add("sweep", every(1, keeper.sweep))
+        self.loops.add("meter", self._meter)
+        self.loops.add("suppressor", suppressor.run)
+        self.loops.add("evictor", every(_GUARD_SECONDS, self._guard))
+        self.loops.add("events", events.run)
+        if not options.dry_run:
+            self.loops.add("reporter", every(1, self._reporter.step, self._news))
+            self.loops.add("state", every(_SNAPSHOT_SECONDS, self.save))
+
+    async def save(self, *, stopping: bool = False) -> None:
+        status, now = self.status, time.monotonic()
+        try:
+            if status.view.restoring:
+                if status.keeper.phase is Phase.RESTORED:
+                    status.history.discard()
+                    state.clear(self._options.state_dir)
+                return
+            await status.view.save()
+            if stopping or now >= self._checkpoint_due:
+                await asyncio.to_thread(status.history.checkpoint)
+                self._checkpoint_due, status.disk_problem = now + _CHECKPOINT_SECONDS, None
+        except OSError as error:
+            status.disk_problem = state.complaint(self._options.state_dir, error)
+
+    async def _meter(self) -> None:
+        status, keeper = self.status, self.status.keeper
+        while True:
+            if sample := status.meter.sample(keeper.occupants.values()):
+                status.history.observe(sample, status.view.colocation)
+                self._reporter.observe(sample)
+                keeper.stretch(
+                    next_stretches(keeper.stretches, sample, status.host.cpu_milli, status.view.burst)
+                )
+            self._say_new_problems()
+            seconds = len(keeper.occupants) / _PODS_SAMPLED_PER_SECOND if sample else 1
+            await asyncio.sleep(min(max(seconds, 1), _LONGEST_SAMPLE_SECONDS))
+
+    async def _guard(self) -> None:
+        evictor = self.status.evictor
+        before = len(evictor.pressure.sustained), evictor.cooling_until
+        await evictor.step()
+        if before != (len(evictor.pressure.sustained), evictor.cooling_until):
+            self._news.set()
+
+    def _say_new_problems(self) -> None:
+        said, self._said = self._said, self.status.problems()
+        for problem in self._said:
+            if problem not in said:
+                self._events.record(
+                    Subject.node(self._options.node_name), AgentReason.PROBLEM, problem, warning=True
+                )
+
+
+async def run_agent(api: Api, host: Host, options: Options) -> None:
+    """Until it is cancelled."""
+    view, watches = View(api, options.node_name, options.state_dir), Loops()
+    for watch in view.watches:
+        watches.add(f"watch {watch.resource}", watch.run)
+    agent: Agent | None = None
+
+    def health() -> str | None:
+        dead = watches.dead + (agent.loops.dead if agent else [])
+        return f"dead loops: {', '.join(dead)}" if dead else None
+
+    async with contextlib.AsyncExitStack() as stack:
+        stack.callback(host.tree.inotify.close)
+        if options.address:
+            await stack.enter_async_context(
+                serving(options.address, health, lambda: None if agent else "waiting for the API server")
+            )
+        await stack.enter_async_context(watches.running())
+        await view.start()
+        agent = Agent(api, host, view, options)
+        REGISTRY.register(collector := NodeCollector(agent.status))
+        stack.callback(REGISTRY.unregister, collector)
+        if not options.dry_run:
+            stack.push_async_callback(agent.save, stopping=True)
+        await stack.enter_async_context(agent.loops.running())
+        features = {
+            name: f"{each.state} {each.cause}".strip() for name, each in agent.status.features().items()
+        }
+        log.info("agent started", cgroups=host.layout.version, driver=host.layout.driver, features=features)
+        gc.freeze()  # or each full collection would walk the imported modules, and hold up a new container
+        await asyncio.Future()

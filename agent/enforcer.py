@@ -1,0 +1,100 @@
+"""Makes the kernel hold a plan, and undoes whatever of ours is no longer in it."""
+
+from dataclasses import dataclass
+
+import structlog
+from prometheus_client import Counter
+
+from agent.journal import Journal, Slot
+from agent.kernel.knobs import Knob, Knobs, Value
+from agent.values.rules import Plan
+
+log = structlog.get_logger()
+WRITES = Counter("sublet_agent_writes_total", "Values written to the kernel", ["knob"])
+DRIFT = Counter("sublet_agent_drift_repairs_total", "Values that were overwritten, and put back", ["knob"])
+
+_ORDER = {knob: index for index, knob in enumerate(Knob)}
+_UNSET = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    owner: str
+    errno: int | None
+    cause: str
+    attempts: int
+
+
+class Enforcer:
+    def __init__(self, knobs: Knobs, journal: Journal, *, dry_run: bool) -> None:
+        self.journal = journal
+        self.refusals: dict[Slot, Refusal] = {}
+        self._knobs, self._dry_run = knobs, dry_run
+        self._settled: dict[Slot, Value] = {}  # wanted, and last seen in the kernel
+        self._slots: dict[str, set[Slot]] = {}  # by owner, to drop the two above with it
+
+    def converge(self, owner: str, wanted: Plan, native: Plan, *, changes_only: bool = False) -> None:
+        """`native` covers every cgroup that the owner has now."""
+        targets = {(cgroup, knob): value for cgroup in wanted for knob, value in wanted[cgroup].items()}
+        ours = {(c, knob) for (c, knob), value in targets.items() if value != native[c].get(knob, _UNSET)}
+        claimed = {(c, knob) for c, knob in self.journal.slots.get(owner, ()) if knob in native.get(c, ())}
+        undoing = {(c, knob): native[c][knob] for c, knob in claimed - targets.keys()}
+        # On disk before it is in the kernel, and until it has left the kernel.
+        self.journal.claim(owner, frozenset(claimed | ours))
+
+        work = targets | undoing
+        if changes_only:
+            work = {slot: value for slot, value in work.items() if self._settled.get(slot, _UNSET) != value}
+        ordered = sorted(work, key=lambda slot: (slot[0], _ORDER[slot[1]]))
+        # The kernel wants a parent raised before its children, and lowered after them.
+        failed = [slot for slot in ordered if self._set(slot, work[slot])]
+        for slot in reversed(failed):
+            if error := self._set(slot, work[slot]):
+                before = self.refusals.get(slot)
+                attempts = before.attempts + 1 if before else 1
+                self.refusals[slot] = Refusal(owner, error.errno, error.strerror or str(error), attempts)
+
+        pending = claimed & self.refusals.keys()
+        self.journal.claim(owner, frozenset(ours | pending))
+        self._keep(owner, targets.keys() | pending, undoing.keys() | self._slots.get(owner, set()))
+
+    def forget(self, owner: str) -> None:
+        """Its cgroups are gone."""
+        self.journal.claim(owner, frozenset())
+        self._keep(owner, set(), self._slots.get(owner, set()))
+
+    def repair(self, slot: Slot) -> None:
+        """Somebody has written this file, perhaps we ourselves. A failure is left for the next sweep."""
+        if slot in self._settled:
+            self._set(slot, self._settled[slot])
+
+    def _keep(self, owner: str, kept: set[Slot], known: set[Slot]) -> None:
+        for slot in known - kept:
+            self._settled.pop(slot, None)
+            self.refusals.pop(slot, None)
+        self._slots[owner] = kept
+        if not kept:
+            del self._slots[owner]
+
+    def _set(self, slot: Slot, value: Value) -> OSError | None:
+        cgroup, knob = slot
+        unchanged = self._settled.pop(slot, _UNSET) == value
+        try:
+            if self._dry_run:
+                if not unchanged and not self._knobs.holds(cgroup, knob, value):
+                    log.info("would write", cgroup=cgroup, knob=knob.value, value=str(value))
+            elif not self._knobs.holds(cgroup, knob, value):
+                self._knobs.write(cgroup, knob, value)
+                WRITES.labels(knob).inc()
+                if unchanged:
+                    DRIFT.labels(knob).inc()
+                # Otherwise our own write would call for a repair, and so on without end.
+                if not self._knobs.holds(cgroup, knob, value):
+                    return OSError(None, "it reads back as something else")
+            self._settled[slot] = value
+        except FileNotFoundError:
+            pass  # not made yet, or just removed; the tree will tell
+        except OSError as error:
+            return error
+        self.refusals.pop(slot, None)
+        return None

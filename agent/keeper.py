@@ -1,0 +1,243 @@
+"""Keeps every pod's cgroups as planned: at once on any news, and by a slow sweep in case some was missed."""
+
+import asyncio
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import islice
+
+from agent.annotations import asks_of
+from agent.cpusets import Cpusets
+from agent.enforcer import Enforcer
+from agent.features import Feature, feature_statuses
+from agent.kernel.host import Host
+from agent.kernel.knobs import KNOB_OF_FILE, Knob
+from agent.reasons import AgentReason
+from agent.residents import Occupant, occupant_of
+from agent.values.kubelet import weight
+from agent.values.plans import plan_groups, plan_pod, resctrl_shares
+from agent.values.rules import Grant, Rules
+from agent.view import View
+from sublet.cluster.events import Events, Subject
+from sublet.model.report import FeatureStatus, Phase, Support
+from sublet.model.tiers import CPU
+
+_GROUPS = "qos-groups"  # the owner, in the journal, of the cgroups above the pods
+_SWEEP_STEPS = 30
+_PODS_PER_PASS = 8
+_PAUSE_SECONDS = 0.01  # lets a burst of events become one pass
+_ATTEMPTS_BEFORE_REPORTING = 3
+
+
+class Keeper:
+    def __init__(self, host: Host, view: View, enforcer: Enforcer, events: Events, *, dry_run: bool) -> None:
+        self.occupants: dict[str, Occupant] = {}  # by the UID in their cgroups' names
+        self.revision = 0  # rises whenever they or the policy change
+        self.features: dict[Feature, FeatureStatus] = {}
+        self.allowances: Mapping[str, int] = {}  # of suppressed pods, by pod UID
+        self.stretches: Mapping[str, float] = {}
+        self.cpusets = Cpusets(host, enforcer.journal)
+        self.rules = Rules(
+            frozenset(), view.qos, view.burst, host.layout.version == 1, self.cpusets.all, host.memory_bytes
+        )
+        self._host, self._view, self._enforcer, self._events, self._dry_run = (
+            host,
+            view,
+            enforcer,
+            events,
+            dry_run,
+        )
+        self._obstacles: dict[Knob, str | None] = {}
+        self._curved_weights = False
+        self._resctrl_problem: str | None = None
+        self._urgent: set[str] = set()
+        self._backlog: set[str] = set()  # pods that only a node-wide change has touched
+        self._unswept: list[str] = []
+        self._replan_due = True
+        self._wake = asyncio.Event()
+        view.on_pod, view.on_policy = lambda uid: self._hurry([uid]), self._policy_changed
+        self._rescan()
+        self._urgent.update(host.tree.pods)
+        self._pass()
+
+    @property
+    def phase(self) -> Phase:
+        if self._view.standing_down:
+            left = self._enforcer.journal.slots or self._resctrl_problem or self.rules.active or self._backlog
+            return Phase.RESTORING if left else Phase.RESTORED
+        guarded = {Feature.TIER_CPU, Feature.TIER_MEMORY} <= self.rules.active
+        return Phase.ENFORCING if guarded else Phase.UNPROTECTED
+
+    @property
+    def problems(self) -> list[str]:
+        refused = {
+            f"the kernel refuses {knob} for {self._name_of(refusal.owner)}: {refusal.cause}"
+            for (_, knob), refusal in self._enforcer.refusals.items()
+            if refusal.attempts >= _ATTEMPTS_BEFORE_REPORTING
+        }
+        others = (self._host.tree.problem, self._enforcer.journal.problem, self._resctrl_problem)
+        return [*filter(None, others), *self.cpusets.problems, *sorted(refused)]
+
+    def can_narrow_cpus(self) -> bool:
+        return not (self._obstacles[Knob.CPUSET] or self.cpusets.obstacle)
+
+    def hold_back(self, allowances: Mapping[str, int], cpu_count: int | None) -> None:
+        """Give BE pods these quotas, or this many CPUs, before returning."""
+        before, self.allowances = self.allowances, allowances
+        moved = self.cpusets.narrow_be(cpu_count)
+        for uid, each in self.occupants.items():
+            if each.best_effort and (moved or before.get(each.pod.uid) != allowances.get(each.pod.uid)):
+                self._converge(uid, changes_only=True)
+
+    def stretch(self, stretches: Mapping[str, float]) -> None:
+        changed = {uid for uid, _ in self.stretches.items() ^ stretches.items()}
+        self.stretches = stretches
+        self._backlog.update(uid for uid, each in self.occupants.items() if each.pod.uid in changed)
+        self._hurry(())
+
+    async def run(self) -> None:
+        loop, descriptor = asyncio.get_running_loop(), self._host.tree.inotify.descriptor
+        loop.add_reader(descriptor, self._wake_for_news, loop, descriptor)
+        try:
+            while True:
+                await self._wake.wait()
+                self._wake.clear()
+                self._pass()
+                await asyncio.sleep(_PAUSE_SECONDS)
+                loop.add_reader(descriptor, self._wake_for_news, loop, descriptor)
+        finally:
+            loop.remove_reader(descriptor)
+
+    async def sweep(self) -> None:
+        """One step; every pod has its turn in thirty."""
+        if not self._unswept:
+            self._rescan()
+            self._unswept = list(self._host.tree.pods)
+        count = max(math.ceil(len(self._host.tree.pods) / _SWEEP_STEPS), 2)
+        due, self._unswept = self._unswept[:count], self._unswept[count:]
+        self._enforcer.journal.catch_up()
+        self._replan_due = True
+        self._hurry([*due, *(refusal.owner for refusal in self._enforcer.refusals.values())])
+
+    def _wake_for_news(self, loop: asyncio.AbstractEventLoop, descriptor: int) -> None:
+        loop.remove_reader(descriptor)  # it stays readable until the pass has drained it
+        self._wake.set()
+
+    def _hurry(self, uids: Iterable[str]) -> None:
+        self._urgent.update(uid for uid in uids if uid != _GROUPS)
+        if self._urgent or self._backlog or self._replan_due:
+            self._wake.set()
+
+    def _policy_changed(self) -> None:
+        self._replan_due = True
+        self.revision += 1
+        self._wake.set()
+
+    def _rescan(self) -> None:
+        tree = self._host.tree
+        self._obstacles = {knob: self._host.knobs.obstacle(knob) for knob in Knob}
+        self._urgent |= tree.rescan() | (self._enforcer.journal.slots.keys() - tree.pods.keys() - {_GROUPS})
+
+    def _pass(self) -> None:
+        changes = self._host.tree.drain()
+        urgent, self._urgent = self._urgent | changes.pods, set()
+        for uid in urgent:
+            self._admit(uid)
+        if urgent or self._replan_due:
+            self._replan()
+        for uid in (*urgent, *islice(self._backlog - urgent, _PODS_PER_PASS)):
+            self._backlog.discard(uid)
+            self._converge(uid)
+        for cgroup, file in changes.written:
+            if file in KNOB_OF_FILE:
+                self._enforcer.repair((cgroup, KNOB_OF_FILE[file]))
+        self._hurry(())
+
+    def _admit(self, uid: str) -> None:
+        """Join what the API and the tree say of one pod. A force-deleted pod stays until its cgroup goes."""
+        group, resident, before = (
+            self._host.tree.refresh(uid),
+            self._view.residents.get(uid),
+            self.occupants.get(uid),
+        )
+        if group is None:
+            self.occupants.pop(uid, None)
+            self._enforcer.forget(uid)
+        elif resident is not None:
+            self.occupants[uid] = occupant_of(resident, group)
+        elif before is not None:
+            self.occupants[uid] = occupant_of(before.resident, group, deleted=True)
+        after = self.occupants.get(uid)
+        self.revision += after != before
+        self.cpusets.survey(uid, after)
+        if after is not None:
+            self._learn_weight_formula(after)
+            if before is None or before.pod.annotations != after.pod.annotations:
+                for mistake in asks_of(after.pod).mistakes:
+                    self._events.record(
+                        Subject.pod(after.pod), AgentReason.BAD_ANNOTATION, mistake, warning=True
+                    )
+
+    def _learn_weight_formula(self, occupant: Occupant) -> None:
+        """Mid+LS containers are to weigh what the runtime makes production's weigh."""
+        for cgroup, container in (
+            occupant.named.items() if occupant.pod.is_production and not self.rules.v1 else ()
+        ):
+            request = container.requests.get(CPU, 0)
+            formulas = {str(weight(request, v1=False, curved=curved)): curved for curved in (False, True)}
+            if len(formulas) > 1:
+                self._curved_weights = formulas.get(
+                    self._host.knobs.read(cgroup, Knob.WEIGHT), self._curved_weights
+                )
+
+    def _replan(self) -> None:
+        view, occupants = self._view, self.occupants.values()
+        self._replan_due = False
+        self.features = feature_statuses(
+            view.qos, view.burst, view.thresholds, self._obstacles, view.standing_down
+        )
+        if self.cpusets.obstacle:
+            self.features[Feature.CPU_PINNING] = FeatureStatus(Support.OFF, self.cpusets.obstacle)
+        rules = replace(
+            self.rules,
+            active=frozenset(
+                name for name, status in self.features.items() if status.state is Support.ACTIVE
+            ),
+            qos=view.qos,
+            burst=view.burst,
+            has_tier_pods=any(not each.pod.is_production for each in occupants),
+            curved_weights=self._curved_weights,
+        )
+        if self.cpusets.repin(occupants, rules.active) or rules != self.rules:
+            self.rules = rules
+            self.revision += 1
+            self._backlog.update(self.occupants)
+            if Feature.SUPPRESSION not in rules.active:
+                self.allowances = {}
+            self.cpusets.narrow_be(self._be_cpu_count())
+        self._converge_resctrl()
+        self._enforcer.converge(_GROUPS, *plan_groups(occupants, rules, self._host.layout))
+
+    def _be_cpu_count(self) -> int | None:
+        narrowed = self.cpusets.be_cpus
+        still = narrowed and Feature.SUPPRESSION in self.rules.active and self.can_narrow_cpus()
+        return len(narrowed or ()) if still else None
+
+    def _converge_resctrl(self) -> None:
+        self._resctrl_problem = None
+        try:
+            if not self._dry_run and not self._obstacles[Knob.RESCTRL_GROUP]:
+                self._host.resctrl.converge(resctrl_shares(self.rules))
+        except OSError as error:
+            self._resctrl_problem = f"cannot set up the resctrl groups: {error.strerror}"
+
+    def _converge(self, uid: str, *, changes_only: bool = False) -> None:
+        if occupant := self.occupants.get(uid):
+            pod_uid = occupant.pod.uid
+            grant = Grant(
+                self.allowances.get(pod_uid), self.cpusets.cpus_for(occupant), self.stretches.get(pod_uid, 1)
+            )
+            self._enforcer.converge(uid, *plan_pod(occupant, self.rules, grant), changes_only=changes_only)
+
+    def _name_of(self, owner: str) -> str:
+        return f"pod {self.occupants[owner].pod.key}" if owner in self.occupants else owner

@@ -1,0 +1,108 @@
+"""Writes the NodeReport: on a heartbeat, and at once when there is news that changes what may be placed."""
+
+import contextlib
+import math
+import random
+import time
+from datetime import UTC, datetime
+
+import msgspec
+import structlog
+
+from agent.status import Status
+from sublet.cluster.api import Api
+from sublet.cluster.errors import ApiError
+from sublet.cluster.reports import read_report, write_report
+from sublet.model.report import NodeStatus, NodeUsage, Sample, Usage
+
+log = structlog.get_logger()
+
+_SUPPRESSION_NEWS_SECONDS = 15  # it can come and go every few seconds, and changes no placement
+_RETRY_SECONDS = (1, 5)
+
+
+class Reporter:
+    def __init__(self, api: Api, status: Status) -> None:
+        self._api, self._status = api, status
+        self._reported: object = None
+        self._suppressed = False
+        self._reported_at = self._retry_at = -math.inf
+        self._jitter = 1.0
+        self._cpu_used = dict.fromkeys(NodeUsage.__struct_fields__, 0.0)  # milli-core seconds, unreported
+        self._seconds = 0.0
+
+    def observe(self, sample: Sample) -> None:
+        self._seconds += sample.seconds
+        for name in self._cpu_used:
+            self._cpu_used[name] += getattr(sample.usage, name).cpu_milli * sample.seconds
+
+    async def step(self) -> None:
+        status, now = self._status, time.monotonic()
+        if status.meter.latest is None or now < self._retry_at:
+            return
+        try:
+            if self._reported is None:
+                await self._inherit()
+            if self._is_due(now):
+                await self._report(status.meter.latest, now)
+        except ApiError as error:
+            log.warning("report not written", cause=str(error))
+            self._retry_at = time.monotonic() + random.uniform(*_RETRY_SECONDS)
+
+    async def _inherit(self) -> None:
+        """A restart must not reopen a node that is cooling down."""
+        evictor = self._status.evictor
+        with contextlib.suppress(msgspec.ValidationError):  # another version's, which is simply replaced
+            last = await read_report(self._api, self._status.view.node_name)
+            if last is not None and not evictor.recent:
+                evictor.recent.extend(last.evictions)
+                if last.cooling_until and last.cooling_until > datetime.now(UTC):
+                    evictor.cooling_until = last.cooling_until
+
+    def _news(self) -> object:
+        status, evictor = self._status, self._status.evictor
+        hot = [shortage.reason for shortage in evictor.pressure.sustained]
+        return status.keeper.phase, hot, evictor.cooling_until, status.features(), status.problems()
+
+    def _is_due(self, now: float) -> bool:
+        status, age = self._status, now - self._reported_at
+        suppression_changed = self._suppressed != (status.suppressor.report is not None)
+        return (
+            self._news() != self._reported
+            or status.history.surprised
+            or age >= self._jitter * status.view.colocation.metric_report_interval_seconds
+            or (suppression_changed and age >= _SUPPRESSION_NEWS_SECONDS)
+        )
+
+    async def _report(self, sample: Sample, now: float) -> None:
+        status, news = self._status, self._news()
+        layout, evictor = status.host.layout, status.evictor
+        report = NodeStatus(
+            sampled_at=datetime.fromtimestamp(sample.taken_at, UTC),
+            phase=status.keeper.phase,
+            usage=self._take_usage(sample),
+            hot=tuple(shortage.reason for shortage in evictor.pressure.sustained),
+            cooling_until=evictor.cooling_until,
+            suppression=status.suppressor.report,
+            pods=status.pod_reports(),
+            evictions=tuple(evictor.recent),
+            host=f"cgroup v{layout.version}, {layout.driver}",
+            features=status.features(),
+            problems=status.problems(),
+            history=status.history.summary(),
+        )
+        self._reported = ()  # so that a failed write is tried again, whatever prompted it
+        await write_report(self._api, status.view.node, report)
+        self._reported, self._suppressed, self._reported_at = news, report.suppression is not None, now
+        # Agents that were started together drift apart.
+        self._jitter = random.uniform(0.9, 1)
+
+    def _take_usage(self, latest: Sample) -> NodeUsage:
+        if not self._seconds:
+            return latest.usage
+        means = {
+            name: Usage(round(used / self._seconds), getattr(latest.usage, name).memory_bytes)
+            for name, used in self._cpu_used.items()
+        }
+        self._cpu_used, self._seconds = dict.fromkeys(self._cpu_used, 0.0), 0.0
+        return NodeUsage(**means)

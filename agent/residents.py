@@ -1,0 +1,88 @@
+"""A pod of this node: what the API says of it, joined with its cgroups."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agent.kernel.tree import PodGroup
+from sublet.model.names import EXEMPT_NAMESPACES
+from sublet.model.objects import PodObject
+from sublet.model.pods import Pod, read_pod
+from sublet.model.resources import Container, Role
+from sublet.model.tiers import TIER_OF_RESOURCE, QoS, qos_of
+
+_MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+_STATIC_POD_HASH = re.compile(r"[0-9a-f]{32}")
+_DEFAULT_GRACE_SECONDS = 30
+
+
+class Resident(Struct, frozen=True):
+    pod: Pod
+    cgroup_uid: str
+    container_names: Mapping[str, str]  # by the runtime's id
+    grace_seconds: int
+    source: bytes  # enough of the API object to read it again; no environment, no foreign annotation
+
+
+def read_resident(source: PodObject) -> Resident:
+    pod = _by_its_ledger(read_pod(source))
+    # A static pod's cgroup is named after its manifest's hash, not after its mirror in the API.
+    mirrored = (source.metadata.annotations or {}).get(_MIRROR_ANNOTATION, "")
+    static = (
+        {_MIRROR_ANNOTATION: mirrored} if pod.is_production and _STATIC_POD_HASH.fullmatch(mirrored) else {}
+    )
+    statuses = (*(source.status.init_container_statuses or ()), *(source.status.container_statuses or ()))
+    metadata = replace(source.metadata, annotations={**pod.annotations, **static}, resource_version="")
+    grace = source.spec.termination_grace_period_seconds
+    return Resident(
+        pod=pod,
+        cgroup_uid=mirrored if static else pod.uid,
+        container_names={s.container_id.rpartition("/")[2]: s.name for s in statuses if s.container_id},
+        grace_seconds=_DEFAULT_GRACE_SECONDS if grace is None else grace,
+        source=msgspec.json.encode(replace(source, metadata=metadata)),
+    )
+
+
+def _by_its_ledger(pod: Pod) -> Pod:
+    """Labels can be edited and requests cannot: a pod that holds a tier's resources is in that tier."""
+    tiers = {TIER_OF_RESOURCE[name] for name in pod.requests if name in TIER_OF_RESOURCE}
+    if not tiers or tiers == {pod.tier} or pod.namespace in EXEMPT_NAMESPACES:
+        return pod
+    tier = min(tiers)  # Batch, of the two
+    return replace(pod, tier=tier, qos=qos_of(pod.labels, tier))
+
+
+@dataclass(frozen=True, slots=True)
+class Occupant:
+    pod: Pod
+    resident: Resident
+    group: PodGroup
+    named: Mapping[str, Container]  # by cgroup
+    unnamed: tuple[str, ...]  # the sandbox's cgroup, and those of containers that are just starting
+    deleted: bool  # gone from the API, and still running
+
+    @property
+    def best_effort(self) -> bool:
+        return self.pod.qos is QoS.BE
+
+    def expected(self) -> list[Container]:
+        """The containers that an unnamed cgroup could turn out to be."""
+        running = {container.name for container in self.named.values()}
+        initialised = any(container.role is Role.MAIN for container in self.named.values())
+        return [
+            container
+            for container in self.pod.footprint.containers
+            if container.name not in running and not (initialised and container.role is Role.INIT)
+        ]
+
+
+def occupant_of(resident: Resident, group: PodGroup, *, deleted: bool = False) -> Occupant:
+    specs = {container.name: container for container in resident.pod.footprint.containers}
+    names = {**group.announced, **resident.container_names}
+    named = {path: specs[names[id_]] for id_, path in group.containers.items() if names.get(id_) in specs}
+    unnamed = tuple(path for id_, path in group.containers.items() if id_ not in names)
+    return Occupant(resident.pod, resident, group, named, unnamed, deleted)

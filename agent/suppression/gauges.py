@@ -1,0 +1,93 @@
+"""The two readings that suppression steers by. Both cost the same on a node of 5 pods and one of 250."""
+
+import math
+from collections.abc import Collection, Iterable
+
+from agent.kernel.counters import ROOT
+from agent.kernel.host import Host
+from agent.kernel.layout import KubeQoS
+from agent.residents import Occupant
+
+_SMOOTHING_SECONDS = 0.5
+_STEP = 0.15  # of the node; a jump that large is believed at once
+_THREADS_READ = 32
+
+
+class CpuGauge:
+    """The CPU of the BE pods and of everything else, in milli-cores."""
+
+    def __init__(self, host: Host) -> None:
+        self.be = self._ls = self._system = 0.0
+        self._host = host
+        self._be_terms: list[tuple[str, int]] = []
+        self._last: dict[str, float | None] = {}
+        self._read_at = -math.inf
+
+    @property
+    def others(self) -> float:
+        return self._ls + max(self._system, 0)
+
+    def follow(self, occupants: Collection[Occupant]) -> None:
+        """Most BE pods are in the besteffort group: read that and the exceptions, if that is fewer files."""
+        direct = [(each.group.path, +1) for each in occupants if each.best_effort]
+        by_group = [(self._host.layout.group(KubeQoS.BEST_EFFORT), +1)] + [
+            (each.group.path, +1 if each.best_effort else -1)
+            for each in occupants
+            if each.best_effort != (each.group.kube_qos is KubeQoS.BEST_EFFORT)
+        ]
+        self._be_terms = min(direct, by_group, key=len)
+
+    def read(self, now: float) -> None:
+        kubepods = self._host.layout.kubepods
+        cgroups = (ROOT, kubepods, *(cgroup for cgroup, _ in self._be_terms))
+        used = {cgroup: self._host.counters.cpu_seconds(cgroup) for cgroup in cgroups}
+        seconds, last = now - self._read_at, self._last
+        self._last, self._read_at = used, now
+
+        def rate(cgroup: str) -> float:
+            before, after = last.get(cgroup), used[cgroup]
+            return 0 if before is None or after is None else 1000 * (after - before) / seconds
+
+        # A pod's first reading gives no rate, and its CPU would pass for a step in the LS load.
+        if used.keys() <= last.keys():
+            be = max(sum(sign * rate(cgroup) for cgroup, sign in self._be_terms), 0)
+            ls = max(rate(kubepods) - be, 0)
+            gain = 1 - math.exp(-seconds / _SMOOTHING_SECONDS)
+            self.be += gain * (be - self.be)
+            # On v2 the root is counted in whole ticks, too coarse for a single short reading.
+            self._system += gain * (rate(ROOT) - rate(kubepods) - self._system)
+            self._ls = (
+                ls if ls - self._ls > _STEP * self._host.cpu_milli else self._ls + gain * (ls - self._ls)
+            )
+
+
+class HarmGauge:
+    """The share of its time that an LS pod waits for a CPU: by PSI, or else by run-queue delay."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._last: dict[str | int, tuple[float, float]] = {}  # ran and waited, by cgroup or by thread
+        self._read_at = -math.inf
+
+    def worst(self, occupants: Iterable[Occupant], now: float) -> tuple[float, str]:
+        """The highest percentage since the last call, and whose it is."""
+        seconds, last = now - self._read_at, self._last
+        self._last, self._read_at = {}, now
+        worst = (0.0, "")
+        for occupant in occupants:
+            readings, scale = self._readings(occupant)
+            self._last |= readings
+            ran = scale * sum(each[0] - last[key][0] for key, each in readings.items() if key in last)
+            waited = scale * sum(each[1] - last[key][1] for key, each in readings.items() if key in last)
+            worst = max(worst, (100 * waited / max(seconds, ran + waited), occupant.pod.key))
+        return worst
+
+    def _readings(self, occupant: Occupant) -> tuple[dict[str | int, tuple[float, float]], int]:
+        stalled = self._host.counters.stalled_seconds(occupant.group.path, "cpu")
+        if stalled is not None:
+            return {occupant.group.path: (0, stalled)}, 1
+        processes = self._host.processes
+        threads = [thread for cgroup in occupant.named for thread in processes.threads(cgroup)]
+        stride = len(threads) // _THREADS_READ + 1
+        read = (thread for thread in threads if thread % stride == 0)
+        return {thread: times for thread in read if (times := processes.ran_and_waited(thread))}, stride

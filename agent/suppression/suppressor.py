@@ -1,0 +1,149 @@
+"""The loop that measures, decides, and hands the BE pods' quotas to the keeper."""
+
+import asyncio
+import heapq
+import math
+import time
+
+from agent.features import Feature
+from agent.keeper import Keeper
+from agent.kernel.host import Host
+from agent.meter import Meter
+from agent.reasons import AgentReason
+from agent.residents import Occupant
+from agent.suppression.control import Backoff, Cap, follow_harm, follow_threshold
+from agent.suppression.gauges import CpuGauge, HarmGauge
+from agent.suppression.shares import Claim, apportion
+from agent.suppression.terms import floor_milli, terms_of
+from agent.values.limits import own_cpu_limit
+from agent.view import View
+from sublet.cluster.events import Events, Subject
+from sublet.model.policy.thresholds import SuppressPolicy
+from sublet.model.report import SuppressionReport
+
+_THRESHOLD_TICK_SECONDS = 0.05
+_HARM_TICK_SECONDS = 1.0
+_WATCHED_PODS = 8
+_THROTTLED_SHARE = 0.02
+_EVENT_SECONDS = 300
+
+
+class Suppressor:
+    def __init__(self, host: Host, view: View, keeper: Keeper, meter: Meter, events: Events) -> None:
+        self.report: SuppressionReport | None = None
+        self.harm_percent = 0.0
+        self._host, self._view, self._keeper, self._meter, self._events = host, view, keeper, meter, events
+        self._cpu, self._harm = CpuGauge(host), HarmGauge(host)
+        self._cap: Cap | None = None
+        self._backoff = Backoff()
+        self._terms = terms_of(view.thresholds, ())
+        self._be: list[Occupant] = []
+        self._revision = -1
+        self._applied: object = None
+        self._harmed = ""
+        self._harm_due = self._event_due = -math.inf
+        self._announced = False
+
+    async def run(self) -> None:
+        while True:
+            self.step(time.monotonic())
+            quick = self._be and self._terms.threshold_percent is not None
+            await asyncio.sleep(_THRESHOLD_TICK_SECONDS if quick else _HARM_TICK_SECONDS)
+
+    def step(self, now: float) -> None:
+        if self._revision != self._keeper.revision:
+            self._take_stock()
+        terms, capacity = self._terms, self._host.cpu_milli
+        if self._be:
+            self._cpu.read(now)
+        if not self._be or terms.threshold_percent is None:
+            self._cap = None
+        else:
+            budget = capacity * terms.threshold_percent / 100 - self._cpu.others
+            self._cap = follow_threshold(self._cap, budget, self._cpu.be, capacity, terms, now)
+        if not self._be or terms.harm_percent is None:
+            self._backoff, self.harm_percent = Backoff(), 0
+        elif now >= self._harm_due:
+            self._harm_due = now + 0.9 * _HARM_TICK_SECONDS
+            self.harm_percent, self._harmed = self._harm.worst(self._exposed(), now)
+            self._backoff = follow_harm(self._backoff, self.harm_percent, self._cpu.be, capacity, terms, now)
+        self._apply(now)
+
+    def _take_stock(self) -> None:
+        self._revision = self._keeper.revision
+        occupants = self._keeper.occupants.values()
+        active = Feature.SUPPRESSION in self._keeper.rules.active
+        self._be = [each for each in occupants if each.best_effort and active]
+        self._terms = terms_of(self._view.thresholds, (each.pod for each in occupants))
+        self._cpu.follow(occupants)
+
+    def _exposed(self) -> list[Occupant]:
+        """The LS pods most likely to be waiting. One that its own limit throttles waits for that."""
+        ranked = [
+            ((sample.cpu_pressure or 0, sample.usage.cpu_milli), each)
+            for each in self._keeper.occupants.values()
+            if not each.best_effort
+            and (sample := self._meter.pods.get(each.pod.uid))
+            and sample.throttled_share < _THROTTLED_SHARE
+        ]
+        return [each for _, each in heapq.nlargest(_WATCHED_PODS, ranked, key=lambda pair: pair[0])]
+
+    def _apply(self, now: float) -> None:
+        caps = {AgentReason.OVER_THRESHOLD: self._cap, AgentReason.LS_WAITING: self._backoff.cap}
+        tightest = min(((cap.limit, reason) for reason, cap in caps.items() if cap), default=None)
+        inputs = tightest and (tightest, self._revision, self._meter.latest and self._meter.latest.taken_at)
+        if inputs == self._applied:
+            return
+        self._applied = inputs
+        if tightest is None:
+            self._keeper.hold_back({}, None)
+            self.report = None
+        else:
+            self.report = self._hold_to(*tightest)
+        self._announce(now)
+
+    def _hold_to(self, limit: float, reason: AgentReason) -> SuppressionReport:
+        terms, claims = self._terms, [self._claim(each) for each in self._be]
+        node_floor = self._host.cpu_milli * self._view.thresholds.cpu_suppress_min_percent / 100
+        limit = max(limit, node_floor, sum(min(claim.floor, claim.limit) for claim in claims))
+        if terms.policy is SuppressPolicy.CPUSET and self._keeper.can_narrow_cpus():
+            policy, count = terms.policy, math.ceil(limit / 1000)
+            self._keeper.hold_back({}, count)
+            limit = 1000 * count
+        else:
+            policy = (
+                SuppressPolicy.CFS_QUOTA if reason is AgentReason.OVER_THRESHOLD else SuppressPolicy.ADAPTIVE
+            )
+            self._keeper.hold_back(apportion(limit, claims), None)
+        return SuppressionReport(policy, reason, round(limit), terms.threshold_percent, terms.asked_by)
+
+    def _claim(self, occupant: Occupant) -> Claim:
+        pod, sample = occupant.pod, self._meter.pods.get(occupant.pod.uid)
+        return Claim(
+            pod.uid,
+            used=sample.usage.cpu_milli if sample else 0,
+            hungry=sample is None or sample.throttled_share > _THROTTLED_SHARE,
+            request=pod.cpu_milli,
+            floor=floor_milli(pod, self._view.thresholds),
+            limit=own_cpu_limit(occupant) or self._host.cpu_milli,
+        )
+
+    def _announce(self, now: float) -> None:
+        """A node can cross its threshold every few seconds; a pair of events in five minutes will do."""
+        node, report = Subject.node(self._view.node_name), self.report
+        if report is None and self._announced:
+            self._announced = False
+            self._events.record(node, AgentReason.SUPPRESSION_LIFTED, "BE pods may use all idle CPU again")
+        elif report is not None and not self._announced and now >= self._event_due:
+            self._announced, self._event_due = True, now + _EVENT_SECONDS
+            reason = AgentReason(report.reason)
+            if reason is AgentReason.LS_WAITING:
+                cause = f"pod {self._harmed} waits for a CPU {self.harm_percent:.0f}% of the time"
+            else:
+                percent = 100 * (self._cpu.others + self._cpu.be) / self._host.cpu_milli
+                source = f"pod {report.asked_by}" if report.asked_by else "policy"
+                cause = (
+                    f"node CPU is at {percent:.0f}%, over the {report.threshold_percent:g}% set by {source}"
+                )
+            held = f"{len(self._be)} BE pods are held to {report.be_limit_milli}m ({report.policy})"
+            self._events.record(node, reason, f"{cause}; {held}")

@@ -1,0 +1,72 @@
+"""What the kubelet and the runtime would have set. It is what "undo" means, so no old value need be kept."""
+
+import math
+from collections.abc import Iterable
+
+from agent.kernel.knobs import Knob
+from agent.kernel.layout import KubeQoS
+from agent.residents import Occupant
+from agent.values.rules import Plan, Rules, Values
+from sublet.model.resources import Amounts, Container
+from sublet.model.tiers import CPU, MEMORY
+
+MAX_SHARES = 262_144
+_NODE_CRITICAL_PRIORITY = 2_000_001_000
+_GUARANTEED_OOM_SCORE = -997
+
+KERNEL_DEFAULTS: Values = {
+    Knob.IDLE: 0,
+    Knob.BURST: 0,
+    Knob.GROUP_IDENTITY: 0,
+    Knob.MEMORY_HIGH: None,
+    Knob.MEMORY_LOW: 0,
+    Knob.MEMORY_MIN: 0,
+    Knob.RECLAIM_RATIO: 0,
+    Knob.RECLAIM_SCALE: 50,
+    Knob.RECLAIM_BIAS: 0,
+    Knob.CORE_COOKIE: 0,
+    Knob.RESCTRL_GROUP: "",
+}
+
+
+def weight(cpu_milli: int, *, v1: bool, curved: bool = False) -> int:
+    """The kubelet's conversion is linear. Newer runtimes give containers a curve on which one core is 100."""
+    shares = min(max(cpu_milli * 1024 // 1000, 2), MAX_SHARES)
+    if v1:
+        return shares
+    if curved and 2 < shares < MAX_SHARES:
+        exponent = math.log2(shares)
+        return math.ceil(10 ** ((exponent**2 + 125 * exponent) / 612 - 7 / 34))
+    return 1 + (shares - 2) * 9999 // 262_142
+
+
+def oom_score(occupant: Occupant, container: Container, memory_bytes: int) -> int:
+    kube_qos = occupant.group.kube_qos
+    if kube_qos is KubeQoS.GUARANTEED or occupant.pod.priority >= _NODE_CRITICAL_PRIORITY:
+        return _GUARANTEED_OOM_SCORE
+    if kube_qos is KubeQoS.BEST_EFFORT:
+        return 1000
+    return min(max(1000 - 1000 * container.requests.get(MEMORY, 0) // memory_bytes, 3), 999)
+
+
+def burstable_milli(occupants: Iterable[Occupant]) -> int:
+    """What the kubelet weighs the burstable group by."""
+    return sum(
+        each.pod.requests.get(CPU, 0) for each in occupants if each.group.kube_qos is KubeQoS.BURSTABLE
+    )
+
+
+def native_plan(occupant: Occupant, rules: Rules) -> Plan:
+    def native(requests: Amounts, limits: Amounts, curved: bool) -> Values:
+        return {
+            **KERNEL_DEFAULTS,
+            Knob.WEIGHT: weight(requests.get(CPU, 0), v1=rules.v1, curved=curved),
+            Knob.QUOTA: limits.get(CPU),
+            Knob.MEMORY_MAX: limits.get(MEMORY),
+        }
+
+    pod, best_effort = occupant.pod, occupant.group.kube_qos is KubeQoS.BEST_EFFORT
+    plan = {occupant.group.path: native({} if best_effort else pod.requests, pod.footprint.limits, False)}
+    for cgroup, container in occupant.named.items():
+        plan[cgroup] = native(container.requests, container.limits, rules.curved_weights)
+    return plan | {cgroup: native({}, {}, False) for cgroup in occupant.unnamed}

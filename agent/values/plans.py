@@ -1,0 +1,148 @@
+"""The whole plan for a pod, and for the groups above the pods."""
+
+from collections.abc import Collection
+
+from agent.features import Feature
+from agent.kernel.knobs import ANY, Knob
+from agent.kernel.layout import KubeQoS, Layout
+from agent.kernel.processes import Rescore
+from agent.kernel.resctrl import Share
+from agent.kernel.topology import format_cpus
+from agent.residents import Occupant
+from agent.values import kubelet
+from agent.values.limits import limit_plan
+from agent.values.rules import Grant, Plan, Rules, Values
+from sublet.model.names import NAMESPACE
+from sublet.model.policy.qos import MemoryQoS
+from sublet.model.resources import Container
+from sublet.model.tiers import MID_CPU, RESOURCES, QoS, Tier
+
+_OOM_SCORES = {Tier.FREE: 1000, Tier.BATCH: 850, Tier.MID: 700}
+_EVERY_SCORE = range(-1000, 1001)
+_RESCTRL_GROUPS = {QoS.LSE: QoS.LSR, QoS.SYSTEM: QoS.LS}
+
+
+def plan_pod(occupant: Occupant, rules: Rules, grant: Grant) -> tuple[Plan, Plan]:
+    """What we want, and what there would be without us."""
+    wanted, native = limit_plan(occupant, rules, grant), kubelet.native_plan(occupant, rules)
+    pod, whole = occupant.pod, wanted[occupant.group.path]
+    memory = rules.qos.of(pod.qos).memory
+    whole |= _protection(pod.memory_bytes, memory, rules) | _scheduling(occupant, rules)
+    for cgroup, container in occupant.named.items():
+        # The kernel forbids a container to write to its own cgroup, and the agent's is among these.
+        if pod.namespace != NAMESPACE:
+            wanted[cgroup] |= _container_memory(occupant, container, memory, rules)
+        wanted[cgroup] |= _processes(occupant, rules)
+        rescore, native[cgroup][Knob.OOM_SCORE] = _oom_scores(occupant, container, rules)
+        if rescore:
+            wanted[cgroup][Knob.OOM_SCORE] = rescore
+    # v1 refuses a container more CPUs than its pod has, which could fail its start; v2 takes the overlap.
+    for cgroup in occupant.named if rules.v1 else (occupant.group.path,):
+        native[cgroup][Knob.CPUSET] = format_cpus(rules.cpus)
+        if grant.cpus is not None:
+            wanted[cgroup][Knob.CPUSET] = format_cpus(grant.cpus)
+    return wanted, native
+
+
+def plan_groups(occupants: Collection[Occupant], rules: Rules, layout: Layout) -> tuple[Plan, Plan]:
+    """Never `cpu.idle`: on one of these groups it locks the weight, and the kubelet then cannot start."""
+    wanted: Plan = {layout.group(kube_qos): {} for kube_qos in KubeQoS}
+    native: Plan = {group: dict(kubelet.KERNEL_DEFAULTS) for group in wanted}
+    burstable, native_milli = layout.group(KubeQoS.BURSTABLE), kubelet.burstable_milli(occupants)
+    native[burstable][Knob.WEIGHT] = kubelet.weight(native_milli, v1=rules.v1)
+    mid_milli = sum(
+        each.pod.requests.get(MID_CPU, 0)
+        for each in occupants
+        if each.pod.tier is Tier.MID and not each.best_effort and each.group.kube_qos is KubeQoS.BURSTABLE
+    )
+    if mid_milli and Feature.TIER_CPU in rules.active:
+        wanted[burstable][Knob.WEIGHT] = kubelet.weight(native_milli + mid_milli, v1=rules.v1)
+
+    # A cgroup's memory is protected only as far as each of its ancestors' is.
+    totals: dict[tuple[KubeQoS, Knob], int] = {}
+    for each in occupants:
+        for knob, size in _protection(
+            each.pod.memory_bytes, rules.qos.of(each.pod.qos).memory, rules
+        ).items():
+            for level in {KubeQoS.GUARANTEED, each.group.kube_qos}:
+                totals[level, knob] = totals.get((level, knob), 0) + size
+    for (level, knob), size in totals.items():
+        wanted[layout.group(level)][knob] = size
+
+    for level, qos in ((KubeQoS.BURSTABLE, QoS.LS), (KubeQoS.BEST_EFFORT, QoS.BE)):
+        wanted[layout.group(level)] |= _identity(qos, rules)
+    return wanted, native
+
+
+def resctrl_shares(rules: Rules) -> dict[str, Share]:
+    settings = {qos.value: rules.qos.of(qos).resctrl for qos in (QoS.LSR, QoS.LS, QoS.BE)}
+    return {
+        name: Share(each.cat_range_start_percent, each.cat_range_end_percent, each.mba_percent)
+        for name, each in settings.items()
+        if each.enable and Feature.RESCTRL in rules.active
+    }
+
+
+def _protection(request_bytes: int, memory: MemoryQoS, rules: Rules) -> dict[Knob, int]:
+    if not memory.enable or Feature.MEMORY_QOS not in rules.active:
+        return {}
+    hard = int(request_bytes * memory.min_limit_percent / 100)
+    soft = int(request_bytes * memory.low_limit_percent / 100) if rules.has_tier_pods else 0
+    sizes = {Knob.MEMORY_MIN: hard, Knob.MEMORY_LOW: soft and max(soft, hard)}
+    return {knob: size for knob, size in sizes.items() if size}
+
+
+def _container_memory(occupant: Occupant, container: Container, memory: MemoryQoS, rules: Rules) -> Values:
+    name = RESOURCES[occupant.pod.tier][1]
+    request, limit = container.requests.get(name, 0), container.limits.get(name, rules.memory_bytes)
+    values: Values = {**_protection(request, memory, rules)}
+    if memory.enable and memory.throttling_percent and Feature.MEMORY_QOS in rules.active and request < limit:
+        values[Knob.MEMORY_HIGH] = request + int((limit - request) * memory.throttling_percent / 100)
+    if memory.enable and rules.has_tier_pods and Feature.ASYNC_RECLAIM in rules.active:
+        values[Knob.RECLAIM_RATIO] = memory.wmark_ratio
+        values[Knob.RECLAIM_SCALE] = memory.wmark_scale_permill
+        values[Knob.RECLAIM_BIAS] = memory.wmark_min_adj
+    return values
+
+
+def _identity(qos: QoS, rules: Rules) -> Values:
+    cpu = rules.qos.of(qos).cpu
+    return (
+        {Knob.GROUP_IDENTITY: cpu.group_identity}
+        if cpu.enable and Feature.GROUP_IDENTITY in rules.active
+        else {}
+    )
+
+
+def _scheduling(occupant: Occupant, rules: Rules) -> Values:
+    values = _identity(occupant.pod.qos, rules)
+    # An idle cgroup's weight is locked, so it is set only where the kubelet has no weight to update.
+    unweighted = occupant.group.kube_qos is KubeQoS.BEST_EFFORT
+    if occupant.best_effort and unweighted and Feature.CPU_IDLE in rules.active:
+        values |= {Knob.IDLE: 1, Knob.WEIGHT: ANY}
+    return values
+
+
+def _processes(occupant: Occupant, rules: Rules) -> Values:
+    qos = occupant.pod.qos
+    values: Values = {}
+    if occupant.best_effort and Feature.CORE_SCHEDULING in rules.active:
+        values[Knob.CORE_COOKIE] = 1
+    if rules.qos.of(qos).resctrl.enable and Feature.RESCTRL in rules.active:
+        values[Knob.RESCTRL_GROUP] = _RESCTRL_GROUPS.get(qos, qos).value
+    return values
+
+
+def _oom_scores(occupant: Occupant, container: Container, rules: Rules) -> tuple[Rescore | None, Rescore]:
+    """The change, and its undoing.
+
+    The kubelet scores production up to 1000, the top of the scale. Halving its scores keeps their order
+    and makes room for the tiers above them.
+    """
+    native = kubelet.oom_score(occupant, container, rules.memory_bytes)
+    if occupant.pod.is_production:
+        change = Rescore(range(native // 2 + 1, _EVERY_SCORE.stop), native // 2) if native > 0 else None
+    else:
+        change = Rescore(_EVERY_SCORE, _OOM_SCORES[occupant.pod.tier])
+    undo = Rescore(range(change.to, change.to + 1) if change else range(0), native)
+    return change if rules.has_tier_pods and Feature.OOM_BIAS in rules.active else None, undo
