@@ -10,3 +10,6 @@ resources:
 images:
   - name: sublet
     newTag: 0.1.0
+# `sublet uninstall` removes what carries this label.
+labels:
+  - pairs: {app.kubernetes.io/part-of: sublet}
