@@ -7,7 +7,7 @@ from sublet.capacity.forecast.features import Feature, Outlooks
 from sublet.capacity.forecast.sums import ProfileSums
 from sublet.model.outlook import FORECAST_VERSION, Calibration, ResourceCalibration
 
-INPUTS = len(Feature) + 1
+INPUTS = len(Feature)
 
 
 def calibrated_peak(outlooks: Outlooks, sums: ProfileSums, calibration: Calibration) -> Floats:
@@ -27,13 +27,14 @@ def calibrated_peak(outlooks: Outlooks, sums: ProfileSums, calibration: Calibrat
 
 def model_inputs(outlooks: Outlooks, sums: ProfileSums) -> Floats:
     """[node, resource, input]: the node's features, and what its workloads have done on any node."""
-    return np.concatenate([outlooks.features, sums.room[..., None]], axis=-1)
+    return np.concatenate([outlooks.features[..., : Feature.USAGE], sums.room[..., None]], axis=-1)
 
 
 def prior_weights() -> Floats:
-    """Before any outcome is known: the week's peak, and a margin for pods that outdo theirs."""
+    """Before any outcome is known: a blend of past peaks, and a margin for pods that outdo theirs."""
     weights = np.zeros(INPUTS)
-    weights[Feature.PEAK_WEEK] = 1.0
+    weights[[Feature.PEAK_HOUR, Feature.PEAK_SIX_HOURS, Feature.PEAK_DAY]] = 0.2, 0.15, 0.15
+    weights[Feature.PEAK_WEEK] = 0.5
     weights[Feature.POD_ROOM_WEEK] = 0.25
     weights[Feature.POD_ROOM_REQUEST] = 0.1
     return weights

@@ -10,7 +10,8 @@ from sublet.capacity.forecast.quantile import fit_quantile
 
 TRAINING_SECONDS = 14 * DAY
 MAX_EXAMPLES = 24_000
-STIFFNESS = 1.0  # the prior's pull, against a loss summed over independent windows
+STIFFNESS = 2.0  # the prior's pull, against a loss summed over independent windows
+INDEPENDENT_NODES = 64  # in a larger cluster, nodes share their workloads and so their surprises
 
 
 class Examples:
@@ -29,7 +30,7 @@ class Examples:
         if len(rows) == 0:
             return rows
         count = min(self._batch_size, len(rows))
-        self._overlap = max(self._batches_per_horizon * count / len(rows), 1)
+        self._overlap = max(self._batches_per_horizon * count / min(len(rows), INDEPENDENT_NODES), 1)
         self._turn += count
         return rows[(self._turn + np.arange(count)) % len(rows)]
 

@@ -15,23 +15,24 @@ class Feature(IntEnum):
     """Each describes the production pods that are on the node now. A change needs a new FORECAST_VERSION."""
 
     REQUESTS = 0
-    USAGE = 1
-    PEAK_HOUR = 2
-    PEAK_SIX_HOURS = 3
-    PEAK_DAY = 4
-    PEAK_WEEK = 5
-    MEAN_DAY = 6
-    DEVIATION_DAY = 7
+    PEAK_HOUR = 1
+    PEAK_SIX_HOURS = 2
+    PEAK_DAY = 3
+    PEAK_WEEK = 4
+    MEAN_DAY = 5
+    DEVIATION_DAY = 6
     # Roots of sums of squares over pods: how far the node moves if its pods move independently.
-    POD_DEVIATION = 8
-    POD_ROOM_DAY = 9
-    POD_ROOM_WEEK = 10
-    POD_ROOM_REQUEST = 11
+    POD_DEVIATION = 7
+    POD_ROOM_DAY = 8
+    POD_ROOM_WEEK = 9
+    POD_ROOM_REQUEST = 10
     # The peak in the hours of the day that the horizon is about to cover.
-    SEASON_YESTERDAY = 12
-    SEASON_LAST_WEEK = 13
-    SEASON_HIGHEST = 14
-    SEASON_MEAN = 15
+    SEASON_YESTERDAY = 11
+    SEASON_LAST_WEEK = 12
+    SEASON_HIGHEST = 13
+    SEASON_MEAN = 14
+    # Shows how earlier forecasts fared. It is too restless to be one of the model's inputs.
+    USAGE = 15
 
 
 @dataclass(frozen=True, slots=True)

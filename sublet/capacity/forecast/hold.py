@@ -5,9 +5,9 @@ import numpy as np
 from sublet.capacity.forecast.arrays import HOUR, Floats, share
 from sublet.capacity.forecast.features import Feature
 
-FALL_PER_HOUR = 0.005  # of the node's requests
+FALL_PER_HOUR = 0.01  # of the node's requests
 
-_HELD = slice(Feature.PEAK_HOUR, None)
+_HELD = slice(Feature.PEAK_HOUR, Feature.USAGE)
 
 
 class Hold:

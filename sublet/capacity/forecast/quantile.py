@@ -1,4 +1,7 @@
-"""Linear quantile regression that stays near a prior until the data says otherwise."""
+"""Linear quantile regression that stays near a prior until the data says otherwise.
+
+No weight is negative, so more usage never lowers a forecast, and it falls no faster than its features.
+"""
 
 import numpy as np
 
@@ -23,10 +26,12 @@ def fit_quantile(
         covered = 0.5 + 0.5 * np.tanh((inputs @ weights - outcomes) / (2 * SMOOTHING))
         slope = inputs.T @ (covered - quantile) + stiffness * (weights - prior)
         curvature = (inputs.T * (covered * (1 - covered) / SMOOTHING)) @ inputs
-        step = np.linalg.solve(curvature + stiffness * np.eye(len(prior)), slope)
-        while (reached := cost(weights - step)) > lowest and np.abs(step).max() > 1e-6:
-            step = step / 4
-        weights, gain, lowest = weights - step, lowest - reached, reached
-        if gain < 1e-5 * lowest:
+        free = (weights > 0) | (slope < 0)  # the others are held at zero
+        step = np.zeros_like(weights)
+        step[free] = np.linalg.solve(curvature[free][:, free] + stiffness * np.eye(free.sum()), slope[free])
+        while (reached := cost(tried := np.maximum(weights - step, 0))) > lowest and abs(step).max() > 1e-7:
+            step /= 4
+        weights, gain, lowest = tried, lowest - reached, reached
+        if gain <= 1e-7 * lowest:
             break
     return weights

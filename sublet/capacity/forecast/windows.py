@@ -39,7 +39,7 @@ class Windows:
         self._limit[window] = np.nan
 
     def follow(self, rows: Rows, usage: Floats, requests: Floats) -> Floats:
-        """Take in a sample of some nodes. For each resource, how many forecasts it is the first to outgrow."""
+        """Take in a sample. For each resource, how many forecasts it is the first to outgrow."""
         usage = comparable_usage(usage, requests, self._requests[:, rows])
         self.peak[:, rows] = np.maximum(self.peak[:, rows], usage)
         limit = self._limit[:, rows]

@@ -1,0 +1,191 @@
+"""Reads recorded usage from Parquet or CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from itertools import compress, islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from sublet.capacity.forecast.arrays import Floats, Mask
+from sublet.capacity.replay.samples import MAX_SAMPLES, MILLI, Names, Samples
+from sublet.capacity.replay.spelling import as_floats, read_numbers
+from sublet.model.errors import SubletError, quoted
+
+USAGE = ("cpu_cores", "memory_bytes")
+REQUESTS = ("cpu_request_cores", "memory_request_bytes")
+REQUIRED = ("workload", "time_s", *USAGE)
+MAX_CSV_BYTES = 8 * 2**30
+
+_NAMES = ("workload", "pod", "node")
+_LARGEST = {"time_s": 1e11} | dict.fromkeys((USAGE[0], REQUESTS[0]), 1e6)
+_LARGEST |= dict.fromkeys((USAGE[1], REQUESTS[1]), 2.0**50)
+_COLUMNS = {name.replace("_", ""): name for name in (*_NAMES, *_LARGEST)}
+_SEPARATORS = ",;\t|"
+_HEAD_BYTES = 2**16
+_LINES_ABOVE_HEADER = 50
+
+
+def read_samples(path: Path) -> Samples:
+    """The format is told by the content. A CSV may be compressed, if its name says so."""
+    try:
+        if not path.is_file():
+            raise SubletError("there is no such file; check the path")
+        with pa.input_stream(path) as stream:
+            head = stream.read(_HEAD_BYTES)
+        return samples_of(_parquet(path) if head.startswith(b"PAR1") else _csv(path, head))
+    except SubletError as error:
+        raise SubletError(f"{path}: {error}") from error
+    except (OSError, pa.ArrowException, csv.Error) as error:
+        cause = quoted(str(error).partition("\n")[0], 200)
+        raise SubletError(
+            f"cannot read {path}: {cause}; save it again, as Parquet or as CSV in UTF-8"
+        ) from error
+
+
+def samples_of(table: pa.Table) -> Samples:
+    """From a table whose columns have their proper names, and any type."""
+    names = {name: _names(table[name]) for name in _NAMES if name in table.column_names}
+    numbers = _numbers(table.drop_columns(list(names)))
+    for name, values in numbers.items():
+        lowest = -_LARGEST[name] if name == "time_s" else 0
+        if len(wrong := np.flatnonzero((values < lowest) | (values > _LARGEST[name]))):
+            raise SubletError(
+                f"{name} is {values[wrong[0]]:g} for workload {quoted(names['workload'][wrong[0]])}; "
+                "give seconds, cores and bytes, and no negative amount"
+            )
+
+    def amounts(columns: Sequence[str]) -> Floats:
+        pair = np.empty((table.num_rows, 2), np.float32)
+        for at, name in enumerate(columns):
+            pair[:, at] = numbers.pop(name, np.nan) * MILLI[at]
+        return pair
+
+    usage = amounts(USAGE)
+    measured = ~np.isnan(usage[:, 0] + usage[:, 1])
+    if (measured & np.isnan(numbers["time_s"])).any():
+        raise SubletError("a row has usage but no time_s; fill it in, or remove the row if it is a total")
+    workload, pod, node = (_in_use(name, names.get(name), measured) for name in _NAMES)
+    if workload is None:
+        raise SubletError("no row has a workload, a CPU usage and a memory usage; there is nothing to replay")
+    return Samples(numbers["time_s"], workload, usage, amounts(REQUESTS), pod, node)
+
+
+def _parquet(path: Path) -> pa.Table:
+    metadata = pyarrow.parquet.read_metadata(path)
+    if metadata.num_rows > MAX_SAMPLES:
+        raise SubletError(f"it has more than {MAX_SAMPLES:,} rows; replay a shorter time, or fewer nodes")
+    found = _recognised(metadata.schema.to_arrow_schema().names)
+    file = pyarrow.parquet.ParquetFile(
+        path, read_dictionary=[found[name] for name in _NAMES if name in found]
+    )
+    return file.read(list(found.values())).rename_columns(list(found))
+
+
+def _csv(path: Path, head: bytes) -> pa.Table:
+    if path.stat().st_size > MAX_CSV_BYTES:
+        raise SubletError(f"it is larger than {MAX_CSV_BYTES >> 30} GiB; save it as Parquet")
+    if b"\0" in head:
+        raise SubletError("it is neither Parquet nor UTF-8 text; save it as CSV in UTF-8")
+    lines = islice(io.StringIO(head.decode("utf-8-sig", "replace"), newline=None), _LINES_ABOVE_HEADER)
+    candidates = [
+        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
+        for number, line in enumerate(lines)
+        for separator in _SEPARATORS
+    ]
+    number, separator, header = max(
+        candidates,
+        key=lambda each: sum(_proper_name(cell) is not None for cell in each[2]),
+        default=(0, ",", []),
+    )
+    found = _recognised(header)
+    places = [str(header.index(cell)) for cell in found.values()]
+    with pa.input_stream(path) as stream:
+        reader = pyarrow.csv.open_csv(
+            stream,
+            pyarrow.csv.ReadOptions(
+                skip_rows=number + 1, column_names=[str(at) for at in range(len(header))]
+            ),
+            pyarrow.csv.ParseOptions(
+                separator, newlines_in_values=True, invalid_row_handler=_skip_if_no_data
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(places, pa.string()),
+                include_columns=places,
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        batches, rows = [], 0
+        for batch in reader:
+            if (rows := rows + batch.num_rows) > MAX_SAMPLES:
+                raise SubletError(
+                    f"it has more than {MAX_SAMPLES:,} rows; replay a shorter time, or fewer nodes"
+                )
+            batches.append(batch)
+    table = pa.Table.from_batches(batches, reader.schema).rename_columns(list(found))
+    repeated_header = pc.equal(table["time_s"], found["time_s"]).fill_null(False)  # files joined with `cat`
+    return table.filter(pc.invert(repeated_header)) if pc.any(repeated_header).as_py() else table
+
+
+def _skip_if_no_data(row: pyarrow.csv.InvalidRow) -> str:
+    """A row with another number of cells is let through only if it is blank, a comment or a lone remark."""
+    is_remark = row.actual_columns == 1 or row.text.startswith("#")
+    return "skip" if is_remark or not row.text.strip(_SEPARATORS + ' "') else "error"
+
+
+def _proper_name(cell: str) -> str | None:
+    return _COLUMNS.get(re.sub("[^a-z0-9]", "", cell.lower()))
+
+
+def _recognised(header: Sequence[str]) -> dict[str, str]:
+    """Each column that we read, and how this file spells it."""
+    found: dict[str, str] = {}
+    for cell in header:
+        if name := _proper_name(cell):
+            if name in found:
+                raise SubletError(f"two columns are called {name}; keep one")
+            found[name] = cell
+    if missing := [name for name in REQUIRED if name not in found]:
+        raise SubletError(
+            f"it has no column {', '.join(missing)}; the header needs {', '.join(REQUIRED)}, "
+            f"and may add {', '.join(REQUESTS)}, pod and node"
+        )
+    return found
+
+
+def _names(column: pa.ChunkedArray) -> Names:
+    encoded = column.dictionary_encode().combine_chunks()
+    names = [(name or "").strip() for name in encoded.dictionary.cast(pa.string()).to_pylist()]
+    return Names.of([*names, ""], encoded.indices.cast(pa.int32()).fill_null(len(names)).to_numpy())
+
+
+def _in_use(name: str, column: Names | None, measured: Mask) -> Names | None:
+    """The column without the names that no measurement has, or None if it is empty throughout."""
+    if column is None:
+        return None
+    used = np.bincount(column.codes[measured], minlength=len(column.names)) > 0
+    if not used[1:].any():
+        return None
+    if used[0]:  # the empty name sorts first
+        raise SubletError(f"some rows have usage but no {name}; give one in every row")
+    return Names(list(compress(column.names, used)), (np.cumsum(used, dtype=np.int32) - 1)[column.codes])
+
+
+def _numbers(table: pa.Table) -> dict[str, Floats]:
+    numbers, texts = {}, {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type):
+            per_second = np.timedelta64(1, "s") / np.timedelta64(1, column.type.unit)
+            numbers[name] = as_floats(column.cast(pa.int64())) / per_second
+        elif pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            numbers[name] = as_floats(column)
+        else:
+            texts[name] = column.cast(pa.string())
+    return numbers | read_numbers(texts)
