@@ -44,6 +44,7 @@ def wire(service: Service, clock: Clock = time.time) -> None:
 
 def _wire_to_cluster(service: Service, api: Api, book: Book, clock: Clock) -> None:
     service.watch(*book.inputs.watches(api))
+    service.conditions["has surveyed every node"] = lambda: book.ready
 
     def when_current(step: Callable[[float], Awaitable[None]]) -> Callable[[float], Awaitable[None]]:
         """While a watch is cut off, what we take to be bound may not be."""

@@ -16,10 +16,10 @@ from sublet.capacity.survey import BATCH, MID, Survey, ledgers, survey
 from sublet.cluster.watch import Pacer
 from sublet.model.nodes import Node
 from sublet.model.pods import Pod
-from sublet.model.state import UNKNOWN_ROW
+from sublet.model.state import PODS, UNKNOWN_ROW
 from sublet.model.tiers import QoS, Tier
 
-PODS_PER_SURVEY = 400  # about a millisecond's work
+_PODS_PER_SURVEY = 240  # about a millisecond's work
 _UNMANAGED = STANDINGS.index(Standing.UNMANAGED)
 _EXPECTATIONS_KEPT = 2048
 
@@ -66,6 +66,7 @@ class Book:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs = inputs
         self.columns = _blank()
+        self.ready = False  # every node that was there at the start has been surveyed
         self.names: dict[int, str] = {}  # by row
         self.problems: dict[str, str] = {}  # by node
         self._rows: dict[str, int] = {}
@@ -90,6 +91,7 @@ class Book:
         for nodes in self.slices(names):
             self._enter(nodes, now)
             await pacer.rest()
+        self.ready = True
 
     def slices(self, names: Iterable[str]) -> Iterable[list[Node]]:
         """Those that still exist, in groups that are quick to survey."""
@@ -97,8 +99,8 @@ class Book:
         for name in names:
             if node := state.nodes.get(name):
                 group.append(node)
-                pods += 10 + int(state.bound["pods"][state.row_of(name)])
-            if pods >= PODS_PER_SURVEY:
+                pods += 10 + int(state.bound[PODS][state.row_of(name)])
+            if pods >= _PODS_PER_SURVEY:
                 yield group
                 group, pods = [], 0
         if group:
@@ -204,11 +206,22 @@ class Book:
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         before, after = (pod if pod is not None and pod.holds_node else None for pod in (old, new))
-        for pod, other, sign in ((before, after, -1), (after, before, +1)):
-            if pod is not None and pod.node in self._rows:
-                self._changed.add(pod.node)
-                if pod.node not in self._unsurveyed and (other is None or other.uid != pod.uid):
-                    self._count(pod, sign)
+        if before and after and before.uid == after.uid:
+            if before.requests != after.requests or (after.is_production and before.phase != after.phase):
+                self._changed.add(after.node)
+            return
+        for pod, sign in ((before, -1), (after, +1)):
+            if pod is not None and pod.node in self._rows and pod.node not in self._unsurveyed:
+                self._count(pod, sign)
+                # A tier pod that takes up an offer changes none, so a burst of them needs no survey.
+                row, columns = self._rows[pod.node], self.columns
+                if (
+                    sign < 0
+                    or pod.is_production
+                    or columns.changing[row]
+                    or columns.standing[row] >= FIRST_CLOSED
+                ):
+                    self._changed.add(pod.node)
 
     def _count(self, pod: Pod, sign: int) -> None:
         """Until the next survey: the scheduler asks about the next pod within a millisecond."""

@@ -30,13 +30,13 @@ class Report(Struct, frozen=True, gc=False):
     """A NodeReport cut down to what is worth holding for 5,000 nodes."""
 
     node: str
-    status: NodeStatus  # without its `pods`, `evictions` and `features`
+    status: NodeStatus  # without its `pods`, `features` and older `evictions`
     tenants: dict[str, Usage]  # of the tier pods, by UID
 
     @classmethod
     def of(cls, node: str, status: NodeStatus) -> "Report":
         tenants = {pod.uid: pod.usage for pod in status.pods if pod.tier not in (None, Tier.PROD)}
-        return cls(node, replace(status, pods=(), evictions=(), features={}), tenants)
+        return cls(node, replace(status, pods=(), evictions=status.evictions[-3:], features={}), tenants)
 
 
 def calibration_name(policy: ColocationPolicy) -> str:

@@ -27,7 +27,7 @@ SaveCalibration = Callable[[str, Calibration], Awaitable[None]]
 log = structlog.get_logger()
 
 SETS = 64
-_WORKLOADS_PER_SET = 1500  # at most 750 KiB, well inside etcd's limit; those seen longest ago make way
+_WORKLOADS_PER_SET = 1500  # under 1 MiB with the longest names; those seen longest ago make way
 _ROUTINE_SECONDS = HOUR
 _NEWS = 1.25  # the growth of a profile's age or peak that does not wait for the routine write
 _KEPT_SECONDS = (2 * DAY, 35 * DAY)  # after a workload's last pod; in between, 30 times its age
@@ -65,6 +65,10 @@ class ProfileKeeper:
             if now - self._saved_at.get(name, -np.inf) >= (soon if has_news else _ROUTINE_SECONDS):
                 await self._store(name, now)
                 return
+        # A set that none of its workloads wakes would hold them for ever.
+        for name, members in self._members.items():
+            if members and now - self._saved_at.setdefault(name, now - soon) >= DAY:
+                self._unsaved.setdefault(name, False)
 
     def report_changed(self, old: Report | None, new: Report | None) -> None:
         before, after = (r.status.history.window if r and r.status.history else None for r in (old, new))
@@ -120,6 +124,9 @@ class CalibrationKeeper:
         names, self._reported = self._reported, set()
         for nodes in self._book.slices(names):
             await self._learn(nodes, now)
+        if len(self._learners) > 1:
+            kept = {promise for _, promise in self._followed.values()}
+            self._learners = {promise: self._learners[promise] for promise in kept}
         for name, learner in self._learners.items():
             if learner.calibration is not self._saved.get(name):
                 await self._save(name, learner.calibration)

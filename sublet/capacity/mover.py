@@ -24,7 +24,7 @@ from sublet.model.tiers import QoS, Tier
 _EVICTION_COST = "scheduling.koordinator.sh/eviction-cost"
 _NEVER = str(2**31 - 1)
 _LANDING_SECONDS = 60  # a destination's room is held this long for the pod's replacement
-_RETRY_SECONDS = 10  # before another look at a node
+_RETRY_SECONDS = 3  # before another look at a node
 _PASSED_OVER_SECONDS = 60  # before another try at a pod that could not go
 _MEASURED = [STANDINGS.index(each) for each in (Standing.OPEN, Standing.HOT, Standing.COOLING)]
 

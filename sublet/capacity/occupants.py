@@ -15,6 +15,7 @@ from sublet.model.tiers import QoS, Tier
 
 _WARM_UP_SECONDS = 30  # what a pod uses as it starts says little about what it will use
 _UNREPORTED = Usage()
+_PINNED = (QoS.LSE, QoS.LSR)
 
 
 class Occupants(NamedTuple):
@@ -22,6 +23,8 @@ class Occupants(NamedTuple):
 
     sums: ProfileSums  # of production
     unmeasured_production: Floats
+    pinned_idle: Floats  # on the CPUs of LSE and LSR pods, where Mid+LS cannot run
+    exclusive_idle: Floats  # on those of LSE pods, where nothing else can
     mid_measured: Floats  # without BE pods' CPU, which yields
     mid_expected: Floats
     lower_expected: Floats
@@ -43,9 +46,9 @@ def read_occupants(
     """`periods` is each node's profile period."""
     pods = [list(inputs.state.pods_on(node)) for node in nodes]
     facts = np.array([fact for each in zip(pods, reports, strict=True) for fact in _facts(*each)], float)
-    facts = facts.reshape(-1, 8)
+    facts = facts.reshape(-1, 10)
     requests, reported = facts[:, 0:2], facts[:, 2:4]
-    is_production, is_mid, best_effort, measured = facts[:, 4:].T.astype(bool)
+    is_production, is_mid, best_effort, pinned, exclusive, measured = facts[:, 4:].T.astype(bool)
     is_lower = ~(is_production | is_mid)
     node = np.repeat(np.arange(len(nodes)), [len(each) for each in pods])
     rows = inputs.workloads.rows_of(pod.workload for each in pods for pod in each)
@@ -62,6 +65,7 @@ def read_occupants(
     def total(amounts: Floats, chosen: Mask) -> Floats:
         return sum_by_node(node, amounts * chosen[:, None], len(nodes))
 
+    idle_cpu = np.maximum(requests - np.maximum(profiles.mean[rows], estimate), 0) * (1, 0)
     known = rows[is_production]
     sums = sum_profiles(
         node[is_production],
@@ -76,6 +80,8 @@ def read_occupants(
     return Occupants(
         sums,
         total(estimate, is_production),
+        total(idle_cpu, pinned),
+        total(idle_cpu, exclusive),
         total(firm, is_mid),
         total(expected, is_mid),
         total(expected, is_lower),
@@ -87,7 +93,7 @@ def _facts(pods: list[Pod], report: Report | None) -> Iterator[tuple[float, ...]
     tenants = report.tenants if report else {}
     measured_until = report.status.sampled_at.timestamp() - _WARM_UP_SECONDS if report else -1.0
     for pod in pods:
-        is_production = pod.tier is Tier.PROD
+        is_production, qos = pod.tier is Tier.PROD, pod.qos
         usage = tenants.get(pod.uid, _UNREPORTED)
         settled = pod.phase == "Running" and (pod.scheduled_at or 0) <= measured_until
         yield (
@@ -97,6 +103,8 @@ def _facts(pods: list[Pod], report: Report | None) -> Iterator[tuple[float, ...]
             usage.memory_bytes,
             is_production,
             pod.tier is Tier.MID,
-            pod.qos is QoS.BE,
+            qos is QoS.BE,
+            qos in _PINNED,
+            qos is QoS.LSE,
             settled and (is_production or usage is not _UNREPORTED),  # production is reported as one sum
         )

@@ -134,7 +134,7 @@ class Publisher:
         if closed == (name in self._closed):
             return
         self._closed = (self._closed ^ {name}) & self._book.inputs.state.nodes.keys()
-        load = f"its load is {_spelt(columns.measured[row])} of at most {_spelt(columns.ceiling[row])}"
+        load = f"its load was {_spelt(columns.measured[row])} of at most {_spelt(columns.ceiling[row])}"
         message = f"{'Closed' if closed else 'Open again'} to new tier pods; when last reported, {load}"
         self._events.record(Subject.node(name), STANDINGS[columns.standing[row]], message, warning=closed)
 

@@ -15,6 +15,7 @@ from sublet.model.report import Sample
 
 CHECKPOINT_VERSION = 1
 _STEP_SECONDS = 10  # shorter bursts are for the agent's suppression, not for a forecast
+_LONGEST_WORKLOAD = 400  # a namespace, a kind and a name
 _SURPRISE = 1.25  # times what was last reported
 _SMALLEST_SURPRISE = np.array([250, 256 * 2**20])
 
@@ -99,11 +100,12 @@ class Recorder:
         self._step, self._step_system, self._step_seconds = {}, np.zeros(2), 0.0
 
     def _add_to_window(self, now: float) -> None:
-        self._workloads += [total.pod.workload for total in self._step.values()]
-        self._usage += [total.mean for total in self._step.values()]
-        self._seconds_run.update(
-            dict.fromkeys((t.pod.workload for t in self._step.values()), self._step_seconds)
-        )
+        # An owner's name is free text, and one pod's must not spoil the whole node's window.
+        totals = [total for total in self._step.values() if _is_plain(total.pod.workload)]
+        workloads = [total.pod.workload for total in totals]
+        self._workloads += workloads
+        self._usage += [total.mean for total in totals]
+        self._seconds_run.update(dict.fromkeys(workloads, self._step_seconds))
         self._window_seconds += self._step_seconds
         if self._window_seconds >= self._policy.window_seconds:
             usage = np.array(self._usage).reshape(-1, 2)
@@ -123,3 +125,7 @@ class Recorder:
         recorder._history, recorder._summary = NodeHistory.load(saved.history), saved.summary
         recorder._window = saved.summary.window if saved.summary else None
         return recorder
+
+
+def _is_plain(workload: str) -> bool:
+    return len(workload) <= _LONGEST_WORKLOAD and workload.isascii() and workload.isprintable()

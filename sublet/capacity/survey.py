@@ -69,18 +69,19 @@ def survey(inputs: Inputs, nodes: Sequence[Node], now: float) -> Survey:
     occupants = read_occupants(inputs, names, reports, periods)
     # Each of these is (nodes, 2); the recent ones are never below the present.
     system, production, recent_system, recent_production = (
-        np.array([_usage(report) for report in reports], float).reshape(-1, 4, 2).swapaxes(0, 1)
+        np.array([_usage(report) for report in reports], float).clip(0).reshape(-1, 4, 2).swapaxes(0, 1)
     )
     set_aside = np.array([each[:2] for each in reserved], float)
     outlooks = Outlooks.of([_outlook(*each, now) for each in zip(reports, policies, strict=True)])
+    forecast = _forecast(inputs, policies, outlooks, occupants.sums, recent_production)
     loads = Loads(
         capacity=np.array(
             [(node.capacity.get(CPU, 0), node.capacity.get(MEMORY, 0)) for node in nodes], float
         ),
         system=np.maximum(recent_system, set_aside),
         requested=occupants.sums.requests,
-        forecast=_forecast(inputs, policies, outlooks, occupants.sums, recent_production),
-        production=recent_production + occupants.unmeasured_production,
+        forecast=forecast + np.clip(occupants.sums.requests - forecast, 0, occupants.pinned_idle),
+        production=recent_production + occupants.unmeasured_production + occupants.exclusive_idle,
         mid_bound=ledgers(inputs.state, rows)[1][:, MID],
         mid_used=occupants.mid_expected,
     )
