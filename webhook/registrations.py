@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import time
 
 import msgspec
 
@@ -9,7 +10,6 @@ from sublet.cluster.admission import (
     FOR_PROFILES,
     MUTATING,
     REGISTRATIONS,
-    VALIDATING,
     Registration,
     watch_one,
     write_webhooks,
@@ -25,9 +25,15 @@ from sublet.model.selectors import Requirement, Selector
 from sublet.model.store import Store
 from sublet.model.tiers import TIER_LABEL, Tier
 from webhook.rules import Rules
+from webhook.trust import Trust, certificates_in
 
 _DIGEST = f"{API_GROUP}/profiles"
+_TIER_HOOK = f"tier.mutate.{API_GROUP}"
 _NOT_EXEMPT = Requirement(key="kubernetes.io/metadata.name", operator="NotIn", values=list(EXEMPT_NAMESPACES))
+_NOT_A_MIRROR = {
+    "name": "not-a-static-pod",
+    "expression": "!request.userInfo.username.startsWith('system:node:')",
+}
 _NOT_PRODUCTION = Requirement(key=TIER_LABEL, operator="NotIn", values=[Tier.PROD.value])
 
 
@@ -54,6 +60,7 @@ def hooks_for(profile: ColocationProfile, tier: Tier, client: Json) -> list[Json
             ],
             "namespaceSelector": _narrowed(spec.namespace_selector or Selector(), _NOT_EXEMPT),
             "objectSelector": selector,
+            "matchConditions": [_NOT_A_MIRROR],
             "failurePolicy": policy,
             "timeoutSeconds": 10 if policy == "Fail" else 2,
             "reinvocationPolicy": "IfNeeded",
@@ -75,43 +82,59 @@ class Registrar:
         self._api, self._url, self._rules, self._events = api, url, rules, events
         self.stores = {path: Store[Registration]() for path in REGISTRATIONS}
         self.watches = [watch_one(api, path, Registration, store) for path, store in self.stores.items()]
+        self._trust = Trust()
         self._claimed: set[str] = set()
 
-    async def inject(self, ca_bundle: bytes | None) -> None:
-        """The address is claimed once for each registration, so that replicas never fight over it."""
-        for path in REGISTRATIONS:
-            seen = self._seen(path)
-            claim = seen.metadata.uid not in self._claimed
-            wanted = []
-            for hook in seen.webhooks:
-                client = dict(hook["clientConfig"])
-                if claim:
-                    trust = {"caBundle": client["caBundle"]} if "caBundle" in client else {}
-                    client = self._address("/validate" if path == VALIDATING else "/mutate") | trust
-                if ca_bundle:
-                    client["caBundle"] = base64.b64encode(ca_bundle).decode()
-                wanted.append(hook | {"clientConfig": client})
-            if wanted != seen.webhooks:
-                await write_webhooks(self._api, path, seen, wanted, {})
-            self._claimed.add(seen.metadata.uid)
+    def trusts(self, authorities: bytes) -> bool:
+        """Whether every hook's caBundle holds them."""
+        wanted = certificates_in(authorities)
+        return all(wanted <= _trusted_by(hook) for hook in self._hooks())
+
+    async def inject(self, authorities: bytes) -> None:
+        """Point every hook at us. Without `authorities`, its caBundle is somebody else's business."""
+        registered = {pem for hook in self._hooks() for pem in _trusted_by(hook)}
+        trusted = self._trust.wanted(certificates_in(authorities), registered, time.monotonic())
+        trust = {"caBundle": base64.b64encode(b"".join(sorted(trusted))).decode()} if authorities else {}
+        for path, store in self.stores.items():
+            for seen in list(store.values()):
+                claim = seen.metadata.uid not in self._claimed
+                wanted = [
+                    hook | {"clientConfig": self._addressed(hook["clientConfig"], claim) | trust}
+                    for hook in seen.webhooks
+                ]
+                if wanted != seen.webhooks:
+                    await write_webhooks(self._api, path, seen, wanted, {})
+                self._claimed.add(seen.metadata.uid)
+
+    def _addressed(self, client: Json, claim: bool) -> Json:
+        """Another replica's URL is replaced only to `claim` a registration, once, so that no two fight."""
+        rest = {key: value for key, value in client.items() if key not in ("url", "service")}
+        if "url" not in client:
+            route = client["service"].get("path", "")
+        elif claim:
+            route = "/" + client["url"].rpartition("/")[2]
+        else:
+            return client
+        if self._url:
+            return rest | {"url": self._url.rstrip("/") + route}
+        service = {"namespace": NAMESPACE, "name": SERVICE, "path": route, "port": 443}
+        return rest | {"service": client.get("service", service)}
 
     async def mirror_profiles(self) -> None:
-        seen, client = self._seen(FOR_PROFILES), self._seen(MUTATING).webhooks[0]["clientConfig"]
+        seen, client = self._seen(FOR_PROFILES), self._client()
         hooks = {
             name: hooks_for(profile, self._rules.tier_set_by(profile), client)
             for name, profile in sorted(self._rules.profiles.items())
         }
-        # Compared by digest, because some clouds add exclusions of their own to every registration.
-        digest = {_DIGEST: hashlib.sha256(msgspec.json.encode(hooks, order="sorted")).hexdigest()}
-        if digest.items() <= (seen.metadata.annotations or {}).items():
+        if _digest(hooks, seen.webhooks).items() <= (seen.metadata.annotations or {}).items():
             return
         try:
-            await write_webhooks(self._api, FOR_PROFILES, seen, _flat(hooks), digest)
+            await write_webhooks(self._api, FOR_PROFILES, seen, _flat(hooks), _digest(hooks, _flat(hooks)))
         except ApiError as error:
             if error.code != 422:
                 raise
-            valid = {name: own for name, own in hooks.items() if await self._accepted(name, own, seen)}
-            await write_webhooks(self._api, FOR_PROFILES, seen, _flat(valid), digest)
+            valid = _flat({name: own for name, own in hooks.items() if await self._accepted(name, own, seen)})
+            await write_webhooks(self._api, FOR_PROFILES, seen, valid, _digest(hooks, valid))
 
     async def _accepted(self, name: str, hooks: list[Json], seen: Registration) -> bool:
         """One profile's bad selector must not keep the others from working."""
@@ -130,10 +153,24 @@ class Registrar:
             return registration
         raise NotFound(f"{path} does not exist; run `kubectl apply -k manifests`")
 
-    def _address(self, route: str) -> Json:
-        if self._url:
-            return {"url": self._url.rstrip("/") + route}
-        return {"service": {"namespace": NAMESPACE, "name": SERVICE, "path": route, "port": 443}}
+    def _client(self) -> Json:
+        for hook in self._seen(MUTATING).webhooks:
+            if hook["name"] == _TIER_HOOK:
+                return dict(hook["clientConfig"])
+        raise NotFound(f"{MUTATING} has no hook {_TIER_HOOK}; run `kubectl apply -k manifests`")
+
+    def _hooks(self) -> list[Json]:
+        return [hook for store in self.stores.values() for seen in store.values() for hook in seen.webhooks]
+
+
+def _trusted_by(hook: Json) -> set[bytes]:
+    return certificates_in(base64.b64decode(hook["clientConfig"].get("caBundle", "")))
+
+
+def _digest(hooks: dict[str, list[Json]], written: list[Json]) -> dict[str, str]:
+    """Hooks are compared by digest, because some clouds add exclusions of their own to every one."""
+    content = msgspec.json.encode([hooks, [hook["name"] for hook in written]], order="sorted")
+    return {_DIGEST: hashlib.sha256(content).hexdigest()}
 
 
 def _flat(hooks: dict[str, list[Json]]) -> list[Json]:

@@ -1,6 +1,7 @@
 """Our own certificate authority. A new one joins the bundle well before it signs, and stays until it ends."""
 
 import ipaddress
+import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +14,6 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 _CLOCK_SKEW = timedelta(hours=1)
 _LONGEST_SERVING_LIFE = timedelta(days=90)
-_LONGEST_OVERLAP = timedelta(minutes=10)
 _PEM_KEY = re.compile(rb"-----BEGIN PRIVATE KEY-----.+?-----END PRIVATE KEY-----\n", re.DOTALL)
 
 
@@ -32,7 +32,7 @@ class KeyPair:
 
     @property
     def renew_at(self) -> datetime:
-        return self.issued_at + (self.expires_at - self.issued_at) * 2 / 3
+        return self.issued_at + (self.expires_at - self.issued_at) / 2
 
     @property
     def certificate_pem(self) -> bytes:
@@ -52,24 +52,23 @@ def renewed(authorities: list[KeyPair], now: datetime, lifetime: timedelta) -> l
     return valid
 
 
-def signer(authorities: list[KeyPair], now: datetime) -> KeyPair:
-    """The newest that every API server has had time to hear of."""
-    settled = [
-        authority
-        for authority in authorities
-        if now - authority.issued_at
-        >= min(_LONGEST_OVERLAP, (authority.expires_at - authority.issued_at) / 8)
-    ]
-    return settled[-1] if settled else authorities[0]
+def signer(authorities: list[KeyPair], now: datetime) -> KeyPair | None:
+    """A successor takes over halfway through its overlap, which leaves clients time to hear of it."""
+    valid = [authority for authority in authorities if authority.expires_at > now]
+    for authority, successor in itertools.pairwise(valid):
+        if now < successor.issued_at + (authority.expires_at - successor.issued_at) / 2:
+            return authority
+    return valid[-1] if valid else None
 
 
 def issue_serving(authority: KeyPair, hosts: Iterable[str], now: datetime) -> KeyPair:
-    life = min(_LONGEST_SERVING_LIFE, (authority.expires_at - authority.issued_at) / 3)
     extensions = [
         x509.SubjectAlternativeName(map(_general_name, hosts)),
         x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
     ]
-    return _issue("sublet", authority, now, min(now + life, authority.expires_at), extensions)
+    return _issue(
+        "sublet", authority, now, min(now + _LONGEST_SERVING_LIFE, authority.expires_at), extensions
+    )
 
 
 def to_secret(authorities: list[KeyPair], now: datetime) -> dict[str, bytes]:

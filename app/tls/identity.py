@@ -2,16 +2,38 @@
 
 import ssl
 import tempfile
-from pathlib import Path
+from dataclasses import dataclass, field
+from datetime import datetime
 
 import structlog
 from cryptography import x509
 from prometheus_client import Gauge
 
-from sublet.model.errors import SubletError
-
 log = structlog.get_logger()
 EXPIRY = Gauge("sublet_certificate_expiry_timestamp_seconds", "When the serving certificate ends")
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """All that a handshake needs. Certificates are PEM."""
+
+    context: ssl.SSLContext = field(repr=False)
+    expires_at: datetime
+    authorities: bytes  # they vouch for our clients, and the API server should trust them all
+    issuers: bytes  # those of them that it must trust before we may present the certificate
+
+    @classmethod
+    def of(cls, certificate: bytes, key: bytes, authorities: bytes, issuers: bytes) -> "Credentials":
+        """Raises ValueError or SSLError if these cannot be used."""
+        context = _server_context()
+        with tempfile.NamedTemporaryFile() as file:  # `ssl` reads keys from files only
+            file.write(certificate + b"\n" + key)
+            file.flush()
+            context.load_cert_chain(file.name, password=b"")
+        if authorities:
+            context.load_verify_locations(cadata=authorities.decode("ascii", "ignore"))
+        expires_at = x509.load_pem_x509_certificate(certificate).not_valid_after_utc
+        return cls(context, expires_at, authorities, issuers)
 
 
 class Identity:
@@ -19,48 +41,24 @@ class Identity:
         self.listener = _server_context()
         # Each handshake takes its certificate from the context that is current then.
         self.listener.sni_callback = self._choose
-        self._current: ssl.SSLContext | None = None
-        self._loaded = (b"", b"", b"")
+        self.presented: Credentials | None = None
 
-    @property
-    def loaded(self) -> bool:
-        return self._current is not None
-
-    def load(self, certificate: bytes, key: bytes, client_authorities: bytes) -> None:
-        """Raises ValueError or SSLError, and keeps what it had, if these cannot be used."""
-        if (certificate, key, client_authorities) == self._loaded:
-            return
-        context = _server_context()
-        with tempfile.NamedTemporaryFile() as file:  # `ssl` reads keys from files only
-            file.write(certificate + b"\n" + key)
-            file.flush()
-            context.load_cert_chain(file.name, password=b"")
-        if client_authorities:
-            context.load_verify_locations(cadata=client_authorities.decode())
-        expires_at = x509.load_pem_x509_certificate(certificate).not_valid_after_utc
-        self._current, self._loaded = context, (certificate, key, client_authorities)
-        EXPIRY.set(expires_at.timestamp())
-        log.info("certificate loaded", expires_at=expires_at.isoformat())
-
-    def load_directory(self, directory: Path) -> bytes:
-        """Load `tls.crt` and `tls.key`, as cert-manager names them. Returns `ca.crt`, if it is there."""
-        try:
-            authorities = (directory / "ca.crt").read_bytes() if (directory / "ca.crt").exists() else b""
-            self.load((directory / "tls.crt").read_bytes(), (directory / "tls.key").read_bytes(), authorities)
-        except (OSError, ValueError) as error:
-            raise SubletError(
-                f"cannot use the certificate in {directory}: {error}; it needs a matching tls.crt and tls.key"
-            ) from error
-        return authorities
+    def present(self, credentials: Credentials) -> None:
+        if credentials is not self.presented:
+            self.presented = credentials
+            EXPIRY.set(credentials.expires_at.timestamp())
+            log.info("certificate loaded", expires_at=credentials.expires_at.isoformat())
 
     def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
-        if self._current is not None:
-            connection.context = self._current
+        if self.presented is not None:
+            connection.context = self.presented.context
 
 
 def _server_context() -> ssl.SSLContext:
-    context = ssl.SSLContext(
-        ssl.PROTOCOL_TLS_SERVER
-    )  # trusts nobody: the system's CAs do not vouch for clients
+    # It starts out trusting nobody: the system's CAs do not vouch for our clients.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.verify_mode = ssl.CERT_OPTIONAL
+    # A resumed session would keep a client trusted after its authority was withdrawn.
+    context.options |= ssl.OP_NO_TICKET
+    context.num_tickets = 0
     return context

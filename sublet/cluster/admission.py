@@ -3,6 +3,7 @@
 from typing import Any
 
 from sublet.cluster.api import Api, path_of
+from sublet.cluster.errors import ApiError
 from sublet.cluster.watch import Watch
 from sublet.model.colocation_profiles import PROFILE_API_VERSION, ColocationProfile
 from sublet.model.names import API_GROUP, NAMESPACE, SERVICE
@@ -13,9 +14,10 @@ _REGISTRATIONS = "admissionregistration.k8s.io/v1"
 MUTATING = path_of(_REGISTRATIONS, "mutatingwebhookconfigurations", SERVICE)
 VALIDATING = path_of(_REGISTRATIONS, "validatingwebhookconfigurations", SERVICE)
 FOR_PROFILES = path_of(_REGISTRATIONS, "mutatingwebhookconfigurations", f"{SERVICE}-profiles")
+# Each is kept pointed at us and trusting us, if it exists. Our role must be able to list, watch and patch it.
 REGISTRATIONS = (MUTATING, VALIDATING, FOR_PROFILES)
 TLS_SECRET = path_of("v1", "secrets", f"{SERVICE}-tls", NAMESPACE)
-_TLS_FORMAT = {f"{API_GROUP}/format": "1"}
+_FORMAT_KEY, _TLS_FORMAT = f"{API_GROUP}/format", "1"
 
 
 class Registration(Object):
@@ -59,9 +61,11 @@ async def write_webhooks(
 async def write_tls_secret(api: Api, seen: Secret | None, data: dict[str, bytes]) -> None:
     """Raises `Conflict` if another replica wrote it first."""
     collection, _, name = TLS_SECRET.rpartition("/")
-    metadata = {"name": name, "annotations": _TLS_FORMAT}
+    metadata = {"name": name, "annotations": {_FORMAT_KEY: _TLS_FORMAT}}
     if seen is None:
         await api.create(collection, {"metadata": metadata, "data": data})
+    elif seen.data and (seen.metadata.annotations or {}).get(_FORMAT_KEY) != _TLS_FORMAT:
+        raise ApiError(f"the Secret {name} was not written by this version; delete it, or use --tls-dir")
     else:
         unchanged = {"resourceVersion": seen.metadata.resource_version}
         await api.patch(TLS_SECRET, {"metadata": metadata | unchanged, "data": data})

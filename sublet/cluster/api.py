@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from functools import partial
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -14,6 +14,7 @@ import msgspec
 import yaml
 from kubernetes.aio import client, config
 
+from sublet.cluster.decoding import decode_answer
 from sublet.cluster.errors import ApiError, NotFound, Unavailable, error_from_status
 from sublet.model.errors import SubletError
 from sublet.model.objects import Json
@@ -21,8 +22,20 @@ from sublet.model.objects import Json
 T = TypeVar("T")
 Query = Mapping[str, str | int]
 
+# Asked before each write. The leader's tasks inherit one that says no once its Lease may have run out.
+may_write: ContextVar[Callable[[], bool]] = ContextVar("may_write", default=lambda: True)
+
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=5)
 _ATTEMPTS = 4
+_UNUSABLE_CONFIG = (
+    config.ConfigException,
+    OSError,
+    yaml.YAMLError,
+    AttributeError,
+    KeyError,
+    TypeError,
+    ValueError,
+)
 _CONTENT_TYPES = {
     "merge": "application/merge-patch+json",
     "json": "application/json-patch+json",
@@ -41,12 +54,12 @@ def path_of(api_version: str, plural: str, name: str = "", namespace: str = "") 
 class Api:
     """Every method raises `ApiError` or a subclass. Writes return the stored object as JSON bytes."""
 
-    def __init__(self, connection: Any, log_in: Callable[[], Awaitable[object]], namespace: str) -> None:
-        self._connection, self._log_in = connection, log_in
-        self.namespace = namespace  # the context's, as kubectl would use it
+    def __init__(self, connection: Any, login: "_Login") -> None:
+        self._connection, self._login = connection, login
+        self.namespace = login.namespace  # the context's, as kubectl would use it
 
     async def get(self, path: str, kind: type[T], query: Query | None = None) -> T:
-        return msgspec.json.decode(await self.send("GET", path, query=query), type=kind)
+        return decode_answer(msgspec.json.Decoder(kind).decode, await self.send("GET", path, query=query))
 
     async def find(self, path: str, kind: type[T]) -> T | None:
         try:
@@ -86,11 +99,9 @@ class Api:
             except ApiError as error:
                 if error.code == 401 and attempt == 1:
                     continue
-                details = error.status.get("details") or {}
-                # A disruption budget answers 429 too, with a cause; that is for the caller to judge.
-                if error.code != 429 or details.get("causes") or attempt == _ATTEMPTS:
+                if not error.is_throttling or attempt == _ATTEMPTS:
                     raise
-                await asyncio.sleep(details.get("retryAfterSeconds", 1))
+                await asyncio.sleep(error.retry_after_seconds or 1)
         raise AssertionError("the last attempt returns or raises")
 
     @contextlib.asynccontextmanager
@@ -110,13 +121,16 @@ class Api:
         headers["Accept-Encoding"] = "identity"
         url = f"{host}{path}?{urlencode(query)}" if query else f"{host}{path}"
         try:
-            await self._connection.update_params_for_auth(headers, [], ["BearerToken"], path, method, None)
+            credentials = await self._login.credentials()
+            headers |= {"Authorization": credentials} if credentials else {}
+            if method != "GET" and not may_write.get()():
+                raise Unavailable("this replica's Lease has run out; the next leader will write instead")
             reply = await self._connection.rest_client.request(
                 method, url, headers, msgspec.to_builtins(body), _request_timeout=patience
             )
             async with reply.response as response:
                 if response.status == 401:
-                    await self._log_in()  # a token was rotated, or a credential plugin's has expired
+                    await self._login.renew(refused=credentials)
                 if response.status >= 300:
                     raise error_from_status(response.status, await _status_of(response))
                 yield response
@@ -140,30 +154,51 @@ async def _status_of(response: aiohttp.ClientResponse) -> Json:
 @contextlib.asynccontextmanager
 async def connect(kubeconfig: Path | None = None, context: str | None = None) -> AsyncIterator[Api]:
     """Connect as kubectl would: by the given file, `$KUBECONFIG`, the pod's account, or ~/.kube/config."""
-    configuration = client.Configuration()
-    # Python 3.13 would refuse the CAs of older managed clusters; the chain and the name are still verified.
-    configuration.disable_strict_ssl_verification = True
-    log_in = partial(_log_in, configuration, str(kubeconfig or os.environ.get("KUBECONFIG", "")), context)
-    namespace = await log_in()
+    login = _Login(str(kubeconfig or os.environ.get("KUBECONFIG", "")), context)
+    await login.load()
     try:
-        connection = client.ApiClient(configuration)
+        connection = client.ApiClient(login.configuration)
     except OSError as error:
         raise SubletError(f"cannot use the kubeconfig's certificates: {error}; correct it") from error
     async with connection:
-        yield Api(connection, log_in, namespace)
+        yield Api(connection, login)
 
 
-async def _log_in(configuration: Any, location: str, context: str | None) -> str:
-    """Put fresh credentials in `configuration`, and return the context's namespace."""
-    try:
-        if not location and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
-            config.load_incluster_config(configuration)
-            return "default"
-        location = location or "~/.kube/config"
-        loader = await config.load_kube_config(location, context, configuration, persist_config=False)
-    except (config.ConfigException, OSError, yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
-        # A YAML error quotes the file, which holds credentials.
-        cause = "it is not YAML" if isinstance(error, yaml.YAMLError) else error
-        source = location or "the pod's service account"
-        raise ApiError(f"cannot use {source}: {cause}; name a cluster with --kubeconfig") from error
-    return str(loader.current_context["context"].get("namespace") or "default")
+class _Login:
+    """The credentials, read again when they are refused: tokens are rotated, and a plugin's expire."""
+
+    def __init__(self, location: str, context: str | None) -> None:
+        self.configuration = client.Configuration()
+        # Python 3.13 would refuse the CAs of older managed clusters; chain and name are still verified.
+        self.configuration.disable_strict_ssl_verification = True
+        self.namespace = "default"
+        in_cluster = not location and not context and "KUBERNETES_SERVICE_HOST" in os.environ
+        self._location = "" if in_cluster else location or "~/.kube/config"
+        self._context = context
+        self._renewing = asyncio.Lock()
+
+    async def credentials(self) -> str:
+        token = await self.configuration.get_api_key_with_prefix("BearerToken")
+        return str(token or "").strip()  # a token file usually ends in a newline
+
+    async def renew(self, refused: str) -> None:
+        async with self._renewing:  # every watch is refused at once, and a plugin should run once
+            if await self.credentials() == refused:
+                await self.load()
+
+    async def load(self) -> None:
+        try:
+            if not self._location:
+                config.load_incluster_config(self.configuration)
+                return
+            loader = await config.load_kube_config(
+                self._location, self._context, self.configuration, persist_config=False
+            )
+        except _UNUSABLE_CONFIG as error:
+            # A YAML error quotes the file, which holds credentials, so it is not even chained.
+            cause = "it is not YAML" if isinstance(error, yaml.YAMLError) else error
+            source = self._location or "the pod's service account"
+            raise ApiError(f"cannot use {source}: {cause}; name a cluster with --kubeconfig") from None
+        # From now on `kubectl config use-context` must not move us to another cluster.
+        self._context = loader.current_context["name"]
+        self.namespace = str(loader.current_context["context"].get("namespace") or "default")

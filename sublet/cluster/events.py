@@ -10,7 +10,7 @@ from msgspec import Struct
 from prometheus_client import Counter
 
 from sublet.cluster.api import Api, path_of
-from sublet.cluster.errors import ApiError
+from sublet.cluster.errors import ApiError, Unavailable
 from sublet.model.pods import Pod
 from sublet.model.reasons import Reason
 
@@ -20,6 +20,7 @@ DECISIONS = Counter("sublet_decisions_total", "Decisions, by the reason that the
 _REPEAT_SECONDS = 300
 _REMEMBERED = 4096
 _POSTS_PER_SECOND = 25
+_RETRY_SECONDS = 1
 
 
 class Subject(Struct, frozen=True, rename="camel"):
@@ -65,6 +66,7 @@ class Events:
         if last and last.message == message and decision.at - last.at < _REPEAT_SECONDS:
             return
         self._last_said[subject, reason] = decision
+        self._last_said.move_to_end((subject, reason))
         if len(self._last_said) > _REMEMBERED:
             self._last_said.popitem(last=False)
         name = f"{subject.namespace}/{subject.name}".lstrip("/")
@@ -94,9 +96,13 @@ class Events:
             "lastTimestamp": at,
             "count": 1,
         }
+        path = path_of("v1", "events", namespace=decision.subject.namespace or "default")
         try:
-            await api.create(
-                path_of("v1", "events", namespace=decision.subject.namespace or "default"), event
-            )
+            await api.create(path, event)
         except ApiError as error:
-            log.warning("event not posted", reason=str(decision.reason), cause=str(error))
+            # What was decided during an outage is what an operator will look for afterwards.
+            if isinstance(error, Unavailable) and time.time() - decision.at < _REPEAT_SECONDS:
+                self._unposted.append(decision)
+                await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                log.warning("event not posted", reason=str(decision.reason), cause=str(error))

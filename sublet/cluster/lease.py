@@ -9,7 +9,7 @@ import msgspec
 import structlog
 from prometheus_client import Gauge
 
-from sublet.cluster.api import Api, path_of
+from sublet.cluster.api import Api, may_write, path_of
 from sublet.cluster.errors import ApiError, Conflict
 from sublet.cluster.loops import Loops
 from sublet.model.names import NAMESPACE, SERVICE
@@ -24,6 +24,7 @@ LEASE_PATH = path_of(_API_VERSION, "leases", SERVICE, NAMESPACE)
 
 class _LeaseSpec(Wire):
     holder_identity: str = ""
+    lease_duration_seconds: int = 0
 
 
 class Lease(Object):
@@ -39,56 +40,69 @@ class Election:
         self._lease_seconds = lease_seconds
         self._renew_seconds = lease_seconds * 2 / 3
         self._retry_seconds = lease_seconds / 7.5
-        self._seen_version, self._seen_at = "", 0.0
+        self._seen = Lease()  # the record as we last read or wrote it
+        self._changed_at = 0.0  # when we first saw it so
+        self._leads_until = 0.0
 
     async def run(self) -> None:
         try:
             while True:
-                asked_at = asyncio.get_running_loop().time()
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout_at(asked_at + self._renew_seconds) as deadline:
-                        if await self._claim():
-                            await self._lead(deadline)
+                await self._claim()
+                if self._is_sure():
+                    await self._lead()
                 await asyncio.sleep(self._retry_seconds)
         finally:
             await self._release()
 
-    async def _lead(self, deadline: asyncio.Timeout) -> None:
+    def _is_sure(self) -> bool:
+        return time.monotonic() < self._leads_until
+
+    async def _lead(self) -> None:
+        # A process that was frozen wakes its loops before it gets here, so each write asks as well.
+        unrestricted = may_write.set(self._is_sure)
         self._set_leading(True)
         try:
             async with self._loops.running():
-                while True:
-                    await asyncio.sleep(self._retry_seconds)
-                    asked_at = asyncio.get_running_loop().time()
-                    if await self._claim():
-                        deadline.reschedule(asked_at + self._renew_seconds)
+                while self._is_sure():
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(self._leads_until - time.monotonic()):
+                            await asyncio.sleep(self._retry_seconds)
+                            await self._claim()
         finally:
             self._set_leading(False)
+            may_write.reset(unrestricted)
 
     def _set_leading(self, leading: bool) -> None:
         self.leading = leading
         LEADER.set(leading)
         log.info("leading" if leading else "no longer leading", identity=self._identity)
 
-    async def _claim(self) -> bool:
+    async def _claim(self) -> None:
+        """Take or renew the Lease if we may, and note until when that lets us lead."""
+        asked_at = time.monotonic()
         try:
-            lease = await self._api.find(LEASE_PATH, Lease)
-            if lease is not None and not self._may_take(lease):
-                return False
-            await self._write(lease, self._identity)
+            async with asyncio.timeout(self._renew_seconds / 2):  # one hung request leaves time for another
+                lease = await self._api.find(LEASE_PATH, Lease)
+                if self._may_take(lease):
+                    await self._write(lease, self._identity)
+                    self._leads_until = asked_at + self._renew_seconds
+                else:
+                    self._leads_until = 0.0
         except Conflict:
-            return False
-        except ApiError as error:
-            log.warning("lease not written", cause=str(error))
-            return False
-        return True
+            pass
+        except (ApiError, TimeoutError) as error:
+            log.warning("lease not written", cause=str(error) or "timed out")
 
-    def _may_take(self, lease: Lease) -> bool:
+    def _may_take(self, lease: Lease | None) -> bool:
+        # Whoever held a Lease that has been deleted may not know of that yet.
+        self._note(lease or Lease(spec=self._seen.spec))
         # Clocks differ, so expiry is judged by how long we have seen the record unchanged.
-        if lease.metadata.resource_version != self._seen_version:
-            self._seen_version, self._seen_at = lease.metadata.resource_version, time.monotonic()
-        expired = time.monotonic() - self._seen_at > self._lease_seconds
-        return expired or lease.spec.holder_identity in ("", self._identity)
+        expired = time.monotonic() - self._changed_at > self._seen.spec.lease_duration_seconds
+        return expired or self._seen.spec.holder_identity in ("", self._identity)
+
+    def _note(self, lease: Lease) -> None:
+        if lease.metadata.resource_version != self._seen.metadata.resource_version:
+            self._seen, self._changed_at = lease, time.monotonic()
 
     async def _write(self, lease: Lease | None, holder: str) -> None:
         spec = {
@@ -98,15 +112,16 @@ class Election:
         }
         if lease is None:
             collection = path_of(_API_VERSION, "leases", namespace=NAMESPACE)
-            await self._api.create(collection, {"metadata": {"name": SERVICE}, "spec": spec})
+            stored = await self._api.create(collection, {"metadata": {"name": SERVICE}, "spec": spec})
         else:
             unchanged = {"resourceVersion": lease.metadata.resource_version}
-            await self._api.patch(LEASE_PATH, {"metadata": unchanged, "spec": spec})
+            stored = await self._api.patch(LEASE_PATH, {"metadata": unchanged, "spec": spec})
+        self._note(msgspec.json.decode(stored, type=Lease))
 
     async def _release(self) -> None:
         """Hand over at once on a clean stop, instead of making the next leader wait out the lease."""
         with contextlib.suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(self._retry_seconds):
+            async with asyncio.timeout(self._renew_seconds / 2):
                 lease = await self._api.find(LEASE_PATH, Lease)
                 if lease is not None and lease.spec.holder_identity == self._identity:
                     await self._write(lease, "")

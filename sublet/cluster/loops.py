@@ -12,19 +12,21 @@ Loop = Callable[[], Awaitable[None]]
 
 log = structlog.get_logger()
 
+_RETRY_SECONDS = 1.0
+
 
 class Loops:
     def __init__(self) -> None:
-        self._loops: dict[str, Loop] = {}
+        self._loops: list[tuple[str, Loop]] = []
         self.dead: list[str] = []
 
     def add(self, name: str, loop: Loop) -> None:
         """`loop` runs until it is cancelled."""
-        self._loops[name] = loop
+        self._loops.append((name, loop))
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        tasks = [asyncio.create_task(self._run(name, loop), name=name) for name, loop in self._loops.items()]
+        tasks = [asyncio.create_task(self._run(name, loop), name=name) for name, loop in self._loops]
         try:
             yield
         finally:
@@ -36,7 +38,10 @@ class Loops:
         try:
             await loop()
             log.error("loop ended", loop=name)
-        except Exception:
+        except (Exception, asyncio.CancelledError):
+            # Awaiting something that was cancelled raises this too, though nobody asked the loop to stop.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
             log.exception("loop died", loop=name)
         self.dead.append(name)
 
@@ -46,15 +51,21 @@ def every(seconds: float, step: Loop, wake: asyncio.Event | None = None) -> Loop
     woken = wake or asyncio.Event()
 
     async def loop() -> None:
+        last_cause = ""
         while True:
             woken.clear()
-            pause = seconds
+            pause, cause = seconds, ""
             try:
                 await step()
+            except Conflict:  # losing a race is routine
+                pause = min(seconds, _RETRY_SECONDS)
             except ApiError as error:
-                if not isinstance(error, Conflict):  # losing a race is routine
-                    log.warning("pass failed", step=getattr(step, "__qualname__", ""), cause=str(error))
-                pause = min(seconds, 1.0)
+                pause, cause = max(min(seconds, _RETRY_SECONDS), error.retry_after_seconds), str(error)
+                if cause != last_cause:  # an outage is one line, not one a second
+                    task = asyncio.current_task()
+                    log.warning("pass failed", loop=task and task.get_name(), cause=cause)
+            last_cause = cause
+            await asyncio.sleep(0)  # a step that wakes itself must not keep the event loop
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await woken.wait()

@@ -1,9 +1,10 @@
 """List, then watch, and list again whenever the watch cannot be resumed."""
 
 import asyncio
+import contextlib
 import random
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from typing import Any, Generic, TypeVar
 
 import aiohttp
@@ -13,8 +14,8 @@ from msgspec import Raw, Struct
 from prometheus_client import Counter
 
 from sublet.cluster.api import Api, Query
+from sublet.cluster.decoding import decode_answer
 from sublet.cluster.errors import ApiError, Expired, NotFound, error_from_status
-from sublet.model.errors import SubletError
 from sublet.model.objects import Json, Object, Wire
 from sublet.model.store import Store
 
@@ -29,7 +30,11 @@ _WATCH_SECONDS = 300
 # Bookmarks come about once a minute, so a longer silence is a dead connection.
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=130)
 _SLICE_SECONDS = 0.0005
+_CHUNK_BYTES = 2**17
+_KEYS_PER_SLICE = 2000
 _ABSENT_KIND_SECONDS = 30
+_CATCH_UP_SECONDS = 0.5  # a resumed watch first replays what was missed, or says that it cannot
+_STEADY_SECONDS = 5  # a watch that ends sooner, however politely, is not retried at once
 
 
 class _PageMetadata(Wire):
@@ -64,7 +69,7 @@ class Pacer:
         self._deadline = time.perf_counter() + _SLICE_SECONDS
 
 
-async def _pages(api: Api, path: str, query: Query) -> AsyncIterator[_Page]:
+async def _pages(api: Api, path: str, query: Query) -> AsyncGenerator[_Page]:
     """One consistent snapshot. The server prepares each page while the caller reads the one before."""
 
     def fetch(token: str) -> asyncio.Task[_Page]:
@@ -77,12 +82,14 @@ async def _pages(api: Api, path: str, query: Query) -> AsyncIterator[_Page]:
             yield page
         yield page
     finally:
-        coming.cancel()
+        if not coming.cancel() and not coming.cancelled():
+            coming.exception()  # nobody needs this page any more, so its failure is no news
 
 
 async def list_all(api: Api, path: str, kind: type[T], query: Query | None = None) -> list[T]:
     decode = msgspec.json.Decoder(kind).decode
-    return [decode(item) async for page in _pages(api, path, query or {}) for item in page.items or ()]
+    pages = _pages(api, path, query or {})
+    return [decode_answer(decode, bytes(item)) async for page in pages for item in page.items or ()]
 
 
 class Watch(Generic[T]):
@@ -113,46 +120,55 @@ class Watch(Generic[T]):
         self._version = ""
 
     async def run(self) -> None:
-        failures = 0
+        setbacks = 0
         while True:
+            started, asked_to_wait = time.monotonic(), 0
             try:
-                if not self._version:
-                    await self.list_once()
-                await self._follow()
-                failures = 0
+                await self._list_and_follow()
             except ApiError as error:
-                self.current = False
-                # After etcd is restored our version can be ahead of the server's, which is a 504.
+                self.current, asked_to_wait = False, error.retry_after_seconds
+                # A 504 can mean that our version is ahead of the server's, as after a restore of etcd.
                 if isinstance(error, Expired | NotFound) or error.code == 504:
                     self._version = ""
-                if self._optional and isinstance(error, NotFound):
-                    self._finish_listing(set(self.store))
-                    await asyncio.sleep(_ABSENT_KIND_SECONDS)
-                    continue
                 log.warning("watch interrupted", resource=self.resource, cause=str(error))
-                failures = min(failures + 1, 5)
-                await asyncio.sleep(0.1 * 2**failures * random.uniform(0.5, 1))
+            setbacks = 0 if time.monotonic() - started > _STEADY_SECONDS else min(setbacks + 1, 5)
+            await asyncio.sleep(asked_to_wait + 0.1 * (2**setbacks - 1) * random.uniform(0.5, 1))
+
+    async def _list_and_follow(self) -> None:
+        if not self._version:
+            await self.list_once()
+        if self._version:
+            await self._follow()
+        else:
+            await asyncio.sleep(_ABSENT_KIND_SECONDS)
 
     async def list_once(self) -> None:
         """Make the store equal to the collection now; all that a command line needs."""
         LISTS.labels(self.resource).inc()
         pacer, missing, version = Pacer(), set[str](), ""
         known = list(self.store)
-        for start in range(0, len(known), 5000):
-            missing.update(known[start : start + 5000])
+        while known:
             await pacer.rest()
-        async for page in _pages(self._api, self._path, self._query):
-            version = page.metadata.resource_version
-            for item in page.items or ():
-                missing.discard(self._put(item).metadata.key)
-                if pacer.due():
+            missing.update(known[-_KEYS_PER_SLICE:])
+            del known[-_KEYS_PER_SLICE:]
+        try:
+            async with contextlib.aclosing(_pages(self._api, self._path, self._query)) as pages:
+                async for page in pages:
                     await pacer.rest()
-        self._finish_listing(missing)
+                    version = page.metadata.resource_version
+                    for item in page.items or ():
+                        missing.discard(self._put(item).metadata.key)
+                        if pacer.due():
+                            await pacer.rest()
+        except NotFound:
+            if not self._optional:
+                raise
+        # Removals come last, so that meanwhile a ledger errs on the side of being full.
+        while missing:
+            self.store.remove(missing.pop())
+            if pacer.due():
+                await pacer.rest()
         self._version = version
-
-    def _finish_listing(self, missing: set[str]) -> None:
-        for key in missing:
-            self.store.remove(key)
         self.synced.set()
 
     async def _follow(self) -> None:
@@ -164,14 +180,23 @@ class Watch(Generic[T]):
             "timeoutSeconds": random.randrange(_WATCH_SECONDS, 2 * _WATCH_SECONDS),
         }
         async with self._api.open("GET", self._path, query=query, patience=_WATCH_TIMEOUT) as response:
-            self.current = True
-            pacer, unfinished = Pacer(), b""
-            async for chunk in response.content.iter_any():
-                *lines, unfinished = (unfinished + chunk).split(b"\n")
-                for line in lines:
-                    self._apply(_decode_event(line))
-                    if pacer.due():
-                        await pacer.rest()
+            caught_up = asyncio.get_running_loop().call_later(_CATCH_UP_SECONDS, self._become_current)
+            try:
+                await self._apply_all(response.content)
+            finally:
+                caught_up.cancel()
+
+    def _become_current(self) -> None:
+        self.current = True
+
+    async def _apply_all(self, stream: aiohttp.StreamReader) -> None:
+        pacer, unfinished = Pacer(), b""
+        async for chunk in stream.iter_chunked(_CHUNK_BYTES):
+            *lines, unfinished = (unfinished + chunk).split(b"\n")
+            for line in lines:
+                self._apply(decode_answer(_decode_event, line))
+                if pacer.due():
+                    await pacer.rest()
 
     def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":
@@ -189,11 +214,10 @@ class Watch(Generic[T]):
         try:
             decoded = self._decode(raw)
             value = self._read(decoded)
-        except (msgspec.ValidationError, SubletError) as error:
+        except Exception as error:  # whatever the cause, one user's object must not stop every replica
+            cause = f"{type(error).__name__}: {error}"
             unread = msgspec.json.decode(raw, type=Object)
-            log.warning(
-                "object not understood", resource=self.resource, key=unread.metadata.key, cause=str(error)
-            )
+            log.warning("object not understood", resource=self.resource, key=unread.metadata.key, cause=cause)
             return unread
         self.store.put(decoded.metadata.key, value)
         return decoded
