@@ -48,6 +48,7 @@ class Extender:
         self.advisors: list[Advisor] = [Replicas(state)]
         self.synced = False
         self.turned_away: dict[str, Rows] = {}  # pods refused every candidate, and those candidates
+        self.clock = time.monotonic
         self._state = state
         self._shortlist = Shortlist(state)
 
@@ -127,7 +128,7 @@ class Extender:
         if not self._shortlist.applies(pod, len(rows)):
             return None
         scores = self._scores(pod, rows, Ledgers(self._state, rows).scores(pod))
-        return self._shortlist.winner(pod, rows, scores, time.monotonic())
+        return self._shortlist.winner(pod, rows, scores, self.clock())
 
     def _turn_away(self, pod: Pod, rows: Rows) -> None:
         self.turned_away[pod.key] = rows

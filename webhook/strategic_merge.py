@@ -60,10 +60,9 @@ def _merge_value(field: str, original: Any, patch: Any) -> Any:
 def _merge_items(original: list[Json], patch: list[Json], key: str) -> list[Json]:
     replace = {"$patch": "replace"}
     items = [] if replace in patch else list(original)
+    changes = [change for change in patch if change != replace]
     added: list[Json] = []
-    for change in patch:
-        if change == replace:
-            continue
+    for change in changes:
         name = change[key]
         if change.get("$patch") == "delete":
             items = [item for item in items if item.get(key) != name]
@@ -71,9 +70,17 @@ def _merge_items(original: list[Json], patch: list[Json], key: str) -> list[Json
             items = [merge(item, change) if item.get(key) == name else item for item in items]
         else:
             added.append(merge({}, change))
-    return added + items  # Kubernetes puts new items first
+    return _ordered(added + items, changes, key)
 
 
 def _ordered(items: list[Json], order: list[Json], key: str) -> list[Json]:
+    """As Kubernetes does it: the named items in the patch's order, each after the others it came after."""
     rank = {item[key]: index for index, item in enumerate(order)}
-    return sorted(items, key=lambda item: rank.get(item[key], len(rank)))
+    others = [index for index, item in enumerate(items) if item.get(key) not in rank]
+    named = [index for index, item in enumerate(items) if item.get(key) in rank]
+    places: list[int] = []
+    for index in sorted(named, key=lambda index: rank[items[index][key]]):
+        while others and others[0] < index:
+            places.append(others.pop(0))
+        places.append(index)
+    return [items[index] for index in places + others]

@@ -10,7 +10,7 @@ from sublet.model.objects import Json, Requirements, ResourceList
 from sublet.model.quantity import format_bytes, format_cpu, whole
 from sublet.model.record import AdmissionRecord
 from sublet.model.resources import amount
-from sublet.model.tiers import CPU, MEMORY, RESOURCES, TRANSLATED_TIERS, QoS, Tier
+from sublet.model.tiers import CPU, MEMORY, RESOURCES, TIER_OF_RESOURCE, TRANSLATED_TIERS, QoS, Tier
 
 DEFAULT_CPU_MILLI = 250
 DEFAULT_MEMORY_BYTES = 200 * 2**20
@@ -86,7 +86,9 @@ def _note_what_was_asked(
 ) -> None:
     seen_before = False
     for container in containers:
-        translated = container.name in earlier.asked and container.requests.get(CPU) == "0"
+        translated = container.name in earlier.asked and (
+            container.requests.get(CPU) == "0" or not TIER_OF_RESOURCE.keys().isdisjoint(container.requests)
+        )
         record.asked[container.name] = earlier.asked[container.name] if translated else container.asked
         seen_before |= translated
     if pod_level.requests or pod_level.limits:

@@ -69,7 +69,8 @@ class ControlPlane(contextlib.ExitStack):
             self.directory = Path(
                 self.enter_context(tempfile.TemporaryDirectory(prefix="sublet-", dir=memory))
             )
-            self._start_api_server(self._start_etcd())
+            self.etcd_url = self._start_etcd()
+            self._start_api_server()
             on_failure.pop_all()
         return self
 
@@ -95,7 +96,7 @@ class ControlPlane(contextlib.ExitStack):
         )
         return clients
 
-    def _start_api_server(self, etcd_url):
+    def _start_api_server(self):
         key = ec.generate_private_key(ec.SECP256R1()).private_bytes(
             serialization.Encoding.PEM,
             serialization.PrivateFormat.TraditionalOpenSSL,
@@ -107,7 +108,7 @@ class ControlPlane(contextlib.ExitStack):
         self.ca_file = self.directory / "certificates/apiserver.crt"  # valid for 127.0.0.1 and 10.0.0.1
         self.api_server = self.run(
             "kube-apiserver",
-            f"--etcd-servers={etcd_url}",
+            f"--etcd-servers={self.etcd_url}",
             f"--secure-port={self.port}",
             f"--cert-dir={self.ca_file.parent}",
             "--bind-address=127.0.0.1",
@@ -175,9 +176,12 @@ class ControlPlane(contextlib.ExitStack):
 
     def install(self):
         self.kubectl("apply", "-k", ROOT / "manifests")
-        self.kubectl("wait", "--for=condition=Established", "--timeout=120s", "crd", "--all")
+        definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+        wait_until(lambda: all(map(_is_established, self.kube.get(definitions)["items"])))
         # Without kubelets the service's own pods would only get in the tests' way.
-        self.kubectl("scale", "-n", NAMESPACE, f"deployment/{SERVICE}", "--replicas=0")
+        self.kube.patch(
+            f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/{SERVICE}", {"spec": {"replicas": 0}}
+        )
 
     def start_controllers(self, controllers=CONTROLLERS, *flags):
         return self.run(
@@ -229,6 +233,11 @@ class ControlPlane(contextlib.ExitStack):
         """The shipped second scheduler, under the shipped RBAC."""
         configuration = shipped_scheduler_configuration(extender_url) | changes
         return self.start_scheduler(configuration, self.kubeconfig_for(self.token_of(SERVICE)))
+
+
+def _is_established(definition):
+    conditions = definition["status"]["conditions"] or ()
+    return any(c["type"] == "Established" and c["status"] == "True" for c in conditions)
 
 
 def shipped_scheduler_configuration(extender_url):
