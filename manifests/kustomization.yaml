@@ -7,6 +7,7 @@ resources:
   - service
   - agent
   - capacity
+  - planner
 images:
   - name: sublet
     newTag: 0.1.0

@@ -1,0 +1,1 @@
+"""From requests to call graphs and latency curves."""

@@ -1,0 +1,35 @@
+"""The planning process: a line of JSON in, a line of JSON out, until its input closes."""
+
+import asyncio
+import os
+import sys
+
+import msgspec
+
+from sublet.model.errors import SubletError
+from sublet.planner.online.messages import Advice, NoAdvice, Question
+from sublet.planner.online.student import Student
+
+_NICENESS = 10
+
+
+def main() -> None:
+    os.nice(_NICENESS)
+    students: dict[tuple[str, frozenset[str]], Student] = {}
+    for line in sys.stdin.buffer:
+        question = msgspec.json.decode(line, type=Question)
+        # An objective that names other entry services is about other traces.
+        key = question.uid, frozenset(request.service for request in question.spec.requests)
+        others = set(question.known_uids) - {question.uid}
+        students = {each: student for each, student in students.items() if each == key or each[0] in others}
+        answer: Advice | NoAdvice
+        try:
+            answer = asyncio.run(students.setdefault(key, Student()).advise(question))
+        except SubletError as error:
+            answer = NoAdvice(str(error))
+        sys.stdout.buffer.write(msgspec.json.encode(answer) + b"\n")
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()

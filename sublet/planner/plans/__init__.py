@@ -1,0 +1,1 @@
+"""From call graphs, latency curves and objectives to replica counts."""

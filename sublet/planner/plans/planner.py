@@ -1,0 +1,138 @@
+"""From an application's models and a brief to a plan."""
+
+import numpy as np
+
+from sublet.planner.arrays import Floats, Ints
+from sublet.planner.models.application import Application
+from sublet.planner.plans.brief import Bounds, Brief, MicroservicePlan, Plan, RequestPlan
+from sublet.planner.plans.merging import replicas_needed, rounded_up
+from sublet.planner.plans.prediction import Demand, Orders, Predictor, Replay
+from sublet.planner.plans.search import Search
+
+_LOAD_TOLERANCE = 1.03  # rates are not measured more closely than this
+_NEAR_THE_FLOOR = 1.1  # what an objective that cannot be met is replaced by
+_CALIBRATIONS = 3
+
+
+def make_plan(application: Application, brief: Brief) -> Plan:
+    """The brief must name only request types that the application has."""
+    planner = Planner(application, brief, brief.priorities)
+    plans = [planner.plan()]
+    if not all(brief.priorities.values()):
+        orders = {name: order or planner.urgency(name) for name, order in brief.priorities.items()}
+        plans.append(Planner(application, brief, orders).plan())
+    return min(plans, key=lambda plan: (not plan.met, plan.replicas))
+
+
+class Planner:
+    """Plans for one choice of priorities."""
+
+    def __init__(self, application: Application, brief: Brief, orders: Orders) -> None:
+        self._brief, self._orders = brief, orders
+        self.demand = demand = Demand(application, brief)
+        self.predictors = [
+            Predictor(application.request_types[name], demand, brief, orders) for name in brief.objectives
+        ]
+        bounds = [brief.bounds.get(name, Bounds()) for name in demand.names]
+        fewest, self._allowed = np.array([(each.fewest, each.most) for each in bounds]).T
+        curves = [each.fit.curve for each in demand.microservices]
+        lowest, highest = np.array([(curve.lowest_load, curve.highest_load) for curve in curves]).T
+        # Fewer replicas would carry a load never seen; more would bring a gain never seen.
+        self._within_seen = rounded_up(demand.rates / highest / _LOAD_TOLERANCE)
+        self.fewest = np.clip(self._within_seen, fewest, self._allowed)
+        self.most = np.clip(rounded_up(demand.rates / lowest), self.fewest, self._allowed)
+        self._floors = [predictor.replay(self.most) for predictor in self.predictors]
+        floors, objectives = (
+            np.array([each.latency for each in self._floors]),
+            np.array([*brief.objectives.values()], float),
+        )
+        with_headroom = np.maximum(objectives * (1 - brief.headroom), (floors + objectives) / 2)
+        self.aims = np.where(floors <= objectives, with_headroom, floors * _NEAR_THE_FLOOR).clip(1e-9)
+        self._needs = self._closed_form()
+        self.fractions = self._enough_for(self._needs)
+
+    def plan(self) -> Plan:
+        return self._describe(
+            Search(self.predictors, self.aims, self.fewest, self.most).run(rounded_up(self.fractions))
+        )
+
+    def urgency(self, microservice: str) -> tuple[str, ...]:
+        """The planned request types that call a microservice, by their target there, tightest first."""
+        needs = {}
+        for predictor, need in zip(self.predictors, self._needs, strict=True):
+            if (here := predictor.owners == self.demand.index.get(microservice)).any():
+                needs[predictor.name] = need[here].max()
+        return tuple(sorted(needs, key=lambda name: (-needs[name], self._brief.objectives[name])))
+
+    def _closed_form(self) -> list[Floats]:
+        """By request type and stage, the fractional replicas that it would need if it were planned alone.
+
+        The closed form adds latencies, and percentiles do not add, so a replay sets its budget.
+        """
+        near = np.sqrt(self.fewest * self.most)
+        for _ in range(_CALIBRATIONS):
+            needs = []
+            for predictor, aim in zip(self.predictors, self.aims, strict=True):
+                replay = predictor.replay(near)
+                route = predictor.route(replay, near)
+                budget = route.graph.end_to_end(route.latencies(near)) * aim / max(replay.latency, 1e-9)
+                needs.append(replicas_needed(route, float(budget), self.most))
+            near = near**0.25 * self._enough_for(needs) ** 0.75
+        return needs
+
+    def _enough_for(self, needs: list[Floats]) -> Floats:
+        replicas = self.fewest.astype(float)
+        for predictor, need in zip(self.predictors, needs, strict=True):
+            np.maximum.at(replicas, predictor.owners, need)
+        return np.asarray(np.minimum(replicas, self.most))
+
+    def _describe(self, replicas: Ints) -> Plan:
+        demand = self.demand
+        targets, predicted = demand.latencies(self.fractions), demand.latencies(replicas)
+        microservices = tuple(
+            MicroservicePlan(
+                name=each.name,
+                replicas=int(replicas[index]),
+                rate=float(demand.rates[index]),
+                load=float(demand.rates[index] / replicas[index]),
+                loads_seen=(each.fit.curve.lowest_load, each.fit.curve.highest_load),
+                extrapolated=bool(replicas[index] < self._within_seen[index]),
+                target_ms=float(targets[index]),
+                predicted_ms=float(predicted[index]),
+                fit_error=each.fit.error,
+                missing=each.fit.missing,
+                priority=self._orders.get(each.name, ()),
+            )
+            for index, each in enumerate(demand.microservices)
+        )
+        requests = tuple(
+            self._describe_request(predictor, floor, replicas)
+            for predictor, floor in zip(self.predictors, self._floors, strict=True)
+        )
+        met = not any(request.problem for request in requests)
+        return Plan(demand.percentile, int(replicas.sum()), met, requests, microservices)
+
+    def _describe_request(self, predictor: Predictor, at_most: Replay, replicas: Ints) -> RequestPlan:
+        demand, objective, floor = self.demand, self._brief.objectives[predictor.name], at_most.latency
+        culprit = int(np.bincount(predictor.owners, at_most.weights() * at_most.stage_latencies).argmax())
+        shortfall = np.array([predictor.name in demand.rates_by_type[name] for name in demand.names]) * (
+            self._within_seen / self._allowed
+        )
+        problem = None
+        if shortfall.max() > 1:
+            culprit = int(shortfall.argmax())
+            problem = (
+                f"{demand.names[culprit]} needs {self._within_seen[culprit]} replicas to stay within the "
+                f"loads seen, and may have {self._allowed[culprit]}; allow more, or trace a higher load"
+            )
+        elif floor > objective:
+            capped = self.most[culprit] == self._allowed[culprit]
+            limit = f"its most replicas, {self.most[culprit]}" if capped else "the lowest load it was seen at"
+            remedy = "allow more replicas" if capped else "trace a lower load per replica"
+            problem = (
+                f"the floor is {floor:.1f} ms, set by {demand.names[culprit]}, which takes "
+                f"{demand.latencies(self.most)[culprit]:.1f} ms at {limit}; "
+                f"raise the objective, or {remedy}"
+            )
+        rate, predicted = demand.type_rates[predictor.name], predictor.replay(replicas).latency
+        return RequestPlan(predictor.name, rate, objective, predicted, floor, demand.names[culprit], problem)
