@@ -61,9 +61,9 @@ class Meter:
         if cpu_seconds is None:
             return None
         # Throttling is counted only at the level whose quota was hit.
-        pod, names = occupant.pod, (CPU, RESOURCES[occupant.pod.tier][0])
+        names = (CPU, RESOURCES[occupant.pod.tier][0])
         limited = [cgroup for cgroup, c in occupant.named.items() if not c.limits.keys().isdisjoint(names)]
-        if occupant.best_effort or not pod.footprint.limits.keys().isdisjoint(names):
+        if occupant.best_effort or not occupant.resident.limits.keys().isdisjoint(names):
             limited.append(path)
         return _Reading(
             time.monotonic(),

@@ -1,5 +1,6 @@
 """A pod of this node: what the API says of it, joined with its cgroups."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,8 +13,10 @@ from agent.kernel.tree import PodGroup
 from sublet.model.names import EXEMPT_NAMESPACES
 from sublet.model.objects import PodObject
 from sublet.model.pods import Pod, read_pod
-from sublet.model.resources import Container, Role
-from sublet.model.tiers import TIER_OF_RESOURCE, QoS, qos_of
+from sublet.model.quantity import QuantityError
+from sublet.model.record import read_record
+from sublet.model.resources import Amounts, Container, Role, amounts
+from sublet.model.tiers import CPU, MEMORY, RESOURCES, TIER_OF_RESOURCE, TRANSLATED_TIERS, QoS, qos_of
 
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _STATIC_POD_HASH = re.compile(r"[0-9a-f]{32}")
@@ -24,6 +27,7 @@ class Resident(Struct, frozen=True):
     pod: Pod
     cgroup_uid: str
     container_names: Mapping[str, str]  # by the runtime's id
+    limits: Amounts  # of the pod as a whole
     grace_seconds: int
     source: bytes  # enough of the API object to read it again; no environment, no foreign annotation
 
@@ -42,6 +46,7 @@ def read_resident(source: PodObject) -> Resident:
         pod=pod,
         cgroup_uid=mirrored if static else pod.uid,
         container_names={s.container_id.rpartition("/")[2]: s.name for s in statuses if s.container_id},
+        limits=_pod_limits(pod),
         grace_seconds=_DEFAULT_GRACE_SECONDS if grace is None else grace,
         source=msgspec.json.encode(replace(source, metadata=metadata)),
     )
@@ -54,6 +59,24 @@ def _by_its_ledger(pod: Pod) -> Pod:
         return pod
     tier = min(tiers)  # Batch, of the two
     return replace(pod, tier=tier, qos=qos_of(pod.labels, tier))
+
+
+def _pod_limits(pod: Pod) -> Amounts:
+    """Kubernetes takes no tier names in `spec.resources`, so admission leaves those limits in its record.
+
+    A tenant can forge the record, which is why it can only lower a limit.
+    """
+    if pod.tier not in TRANSLATED_TIERS:
+        return pod.footprint.limits
+    limits, asked = dict(pod.footprint.limits), {}
+    with contextlib.suppress(QuantityError):
+        if (record := read_record(pod.annotations)) and record.asked_for_pod:
+            asked = amounts(record.asked_for_pod.limits)
+    for name, native in zip(RESOURCES[pod.tier], (CPU, MEMORY), strict=True):
+        if given := [limit for limit in (limits.get(name), asked.get(native)) if limit]:
+            # RuntimeClass overhead stays on the native names, and is spent inside the pod's cgroup.
+            limits[name] = min(given) + pod.requests.get(native, 0)
+    return limits
 
 
 @dataclass(frozen=True, slots=True)

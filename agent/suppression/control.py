@@ -7,6 +7,7 @@ from agent.suppression.terms import Terms
 STEP_SECONDS = 0.25
 _DEAD_BAND = 0.02  # of the node; each write of a quota also refills it, so small changes do harm
 _UNUSED_SECONDS = 3
+_SMALLEST_QUOTA = 10
 
 _HARM_HOLD_SECONDS = 5
 _PROBE_CUTS = 2
@@ -39,7 +40,7 @@ def follow_threshold(
 def _given_back(
     cap: Cap, room: float, be: float, share: float, quiet_seconds: float, now: float
 ) -> Cap | None:
-    if be >= cap.limit / 2:
+    if be >= max(cap.limit, _SMALLEST_QUOTA) / 2:
         cap = replace(cap, used_at=now)
     elif now - cap.used_at >= _UNUSED_SECONDS:
         return None

@@ -18,7 +18,7 @@ def least(*limits: int | None) -> int | None:
 
 
 def own_cpu_limit(occupant: Occupant) -> int | None:
-    limits = occupant.pod.footprint.limits
+    limits = occupant.resident.limits
     return least(limits.get(RESOURCES[occupant.pod.tier][0]), limits.get(CPU))
 
 
@@ -41,12 +41,7 @@ def limit_plan(occupant: Occupant, rules: Rules, grant: Grant) -> Plan:
 
 def _tier_plan(occupant: Occupant, rules: Rules, allowance: int | None) -> Plan:
     pod = occupant.pod
-    # RuntimeClass overhead stays on the native names, and is spent inside the pod's cgroup.
-    limits = dict(pod.footprint.limits)
-    for name, native in zip(RESOURCES[pod.tier], (CPU, MEMORY), strict=True):
-        if name != native and name in limits:
-            limits[name] += pod.requests.get(native, 0)
-    whole = _tier_values(occupant, pod.requests, limits, rules, allowance, curved=False)
+    whole = _tier_values(occupant, pod.requests, occupant.resident.limits, rules, allowance, curved=False)
     if occupant.best_effort and occupant.group.kube_qos is not KubeQoS.BEST_EFFORT:
         whole.pop(Knob.WEIGHT, None)  # among production pods, BE work gets no more than the kubelet gave it
 

@@ -42,7 +42,7 @@ spec:
             - {name: metrics, containerPort: 9180}
           # No CPU limit: a throttled agent would be late exactly when the node is busy.
           resources:
-            requests: {cpu: 50m, memory: 128Mi}
+            requests: {cpu: 100m, memory: 128Mi}
             limits: {memory: 384Mi}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}

@@ -12,7 +12,6 @@ from pathlib import Path
 from sublet.model.quantity import milli, whole
 from sublet.model.tiers import RESOURCES, TIER_LABEL, TRANSLATED_TIERS, Tier
 from tests.support.builders import admitted_manifest, container
-from tests.support.waiting import wait_until
 
 GIB = 2**30
 _NO_LIMIT_V1 = 9223372036854771712
@@ -169,6 +168,13 @@ class StandInHost:
         (self.root / "var/log/containers" / link).symlink_to("nowhere")
 
     def stop(self, pod):
+        for spec in pod["spec"]["containers"]:
+            shutil.rmtree(self.root / f"proc/{self.read(self.cgroup(pod, spec['name']), 'cgroup.procs')}")
+        if kube_qos(pod) == "burstable":
+            self._burstable_milli -= sum(
+                _native(spec, "requests", "cpu") for spec in pod["spec"]["containers"]
+            )
+            self._set_native(self.group("burstable"), self._burstable_milli)
         for directory in {self.file(self.cgroup(pod), name).parent for name in self._files}:
             shutil.rmtree(directory)
 
@@ -240,20 +246,22 @@ class RealCpuHost(StandInHost):
         super().__init__(root, version=1, cpus=os.cpu_count())
 
     def run(self, cgroup, *command, **options):
-        joins = "".join(
-            f"echo $$ > {self.cgroups / name / cgroup}/cgroup.procs; " for name in self.REAL
-        )
-        child = subprocess.Popen(["sh", "-ec", f'{joins}exec "$@"', "sh", *map(str, command)], **options)
+        child = subprocess.Popen(command, **options)
         self._children.append(child)
-        wait_until(lambda: str(child.pid) in self.read(cgroup, "cgroup.procs").split(), interval=0.005)
-        (self.root / f"proc/{child.pid}").symlink_to(f"/proc/{child.pid}")
+        self.adopt(cgroup, child.pid)
         return child
+
+    def adopt(self, cgroup, child_pid):
+        for controller in self.REAL:
+            (self.cgroups / controller / cgroup / "cgroup.procs").write_text(str(child_pid))
+        # Only its run-queue delay is shown to the agent; its real OOM score is none of a test's business.
+        (self.root / f"proc/{child_pid}").mkdir()
+        (self.root / f"proc/{child_pid}/schedstat").symlink_to(f"/proc/{child_pid}/schedstat")
 
     def kill_children(self):
         while self._children:
             with self._children.pop() as child:
                 child.kill()
-            (self.root / f"proc/{child.pid}").unlink(missing_ok=True)
 
     def make(self, cgroup):
         for name, value in self._files.items():
