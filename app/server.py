@@ -17,11 +17,11 @@ from app.http import Application
 from app.service import Service
 from app.settings import Settings
 from app.tls.identity import Identity
-from app.wiring import admission, capacity, planner, scheduling
+from app.wiring import admission, capacity, planner, queues, scheduling
 from sublet.cluster.api import Api, connect
 from sublet.model.errors import SubletError
 
-_AREAS = (admission, capacity, scheduling, planner)
+_AREAS = (admission, capacity, scheduling, queues, planner)
 _KEEP_ALIVE_SECONDS = 120  # above Go's 90, so that we never close a connection as a request sets out on it
 _DRAIN_SECONDS = 2
 

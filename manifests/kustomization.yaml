@@ -7,6 +7,7 @@ resources:
   - service
   - agent
   - capacity
+  - queues
   - planner
 images:
   - name: sublet

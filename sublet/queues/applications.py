@@ -1,0 +1,145 @@
+"""Applications, and their pods as the queues see them."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TYPE_CHECKING, Any
+
+from sublet.model.pods import Pod
+from sublet.queues.accounts import Account, Column
+from sublet.queues.config import User
+from sublet.queues.lines import Entry, Line
+from sublet.queues.reasons import QueueReason
+from sublet.queues.shapes import Shape, Want
+from sublet.queues.tickets import SparkRole, Ticket
+from sublet.queues.tree import Lane, Queue, VictimClass, next_number
+from sublet.queues.units import dominant_share
+
+if TYPE_CHECKING:
+    from sublet.queues.gangs import Gang
+
+
+class Stage(Enum):
+    WAITING = "waiting"
+    RELEASED = "released"
+    DONE = "done"
+
+
+@dataclass(slots=True, eq=False)
+class Booking:
+    """Room put by for pods that are not released yet, and may not exist yet."""
+
+    want: Want
+    accounts: tuple[Account, ...]
+    column: Column
+    rows: list[int]  # its seats; fewer than its copies if the nodes have no more
+
+
+@dataclass(slots=True, eq=False)
+class Ask:
+    """One pod."""
+
+    pod: Pod
+    ticket: Ticket
+    shape: Shape
+    application: "Application"
+    lane: Lane
+    gang: "Gang | None"
+    since: float  # when it reached its stage
+    stage: Stage = Stage.DONE
+    number: int = field(default_factory=next_number)
+    leaving: bool = False
+    line: Line | None = None
+    in_flight: Booking | None = None  # its room on the nodes, from release until it is bound
+    claim: list[Booking] | None = None
+    victim_class: VictimClass | None = None
+    told: QueueReason | None = None  # the reason in its last event
+    refused_until: float = 0.0  # the API server would not release it, or would not evict it
+    next_search_at: float = 0.0  # for victims
+
+    @property
+    def entry(self) -> Entry:
+        return (-self.pod.priority, self.pod.created_at, self.number, self.pod.priority, self)
+
+    @property
+    def part(self) -> str:
+        if self.ticket.gang is None:
+            return ""
+        gang = self.ticket.gang
+        return f"{self.pod.namespace}/{gang.part}" if gang.is_pod_group else gang.part
+
+    @property
+    def is_driver(self) -> bool:
+        return self.ticket.role is SparkRole.DRIVER
+
+    @property
+    def is_executor(self) -> bool:
+        return self.ticket.role is SparkRole.EXECUTOR
+
+    def outranks(self, other: "Ask") -> bool:
+        if self.line is None or other.line is None or other.line.parent is None:
+            return True
+        return self.line.rank_of(self.entry) < other.line.rank_of(other.entry)
+
+
+@dataclass(slots=True, eq=False)
+class Spark:
+    """What keeps one Spark application moving. In client mode it never has a driver."""
+
+    drivers: dict[Ask, None] = field(default_factory=dict)  # released
+    executors: dict[Ask, None] = field(default_factory=dict)  # released
+    waiting: dict[Ask, None] = field(default_factory=dict)  # executors
+    finished_drivers: set[str] = field(default_factory=set)  # by UID
+    orphaned_at: float = 0.0  # when the last of them finished
+    executor: Shape | None = None  # the last one seen
+    kept: Booking | None = None
+    starving_since: float | None = None
+
+    @property
+    def driver(self) -> Ask | None:
+        return next((driver for driver in self.drivers if not driver.leaving), None)
+
+    @property
+    def has_bound_executor(self) -> bool:
+        return any(executor.pod.node for executor in self.executors)
+
+
+@dataclass(slots=True, eq=False)
+class Application:
+    namespace: str
+    id: str
+    leaf: Queue
+    user: User
+    submitted_at: float
+    number: int = field(default_factory=next_number)
+    asks: dict[Ask, None] = field(default_factory=dict)
+    lines: dict[Any, Line] = field(default_factory=dict)
+    used: dict[str, int] = field(default_factory=dict)
+    live: int = 0  # pods that wait or are released
+    releases: int = 0
+    running_in: Lane | None = None  # whose accounts count it as a running application
+    started_at: float = 0.0
+    ended_at: float = 0.0  # when a pod of it last ended
+    spark: Spark | None = None
+
+    def rank(self, head: Entry) -> Entry:
+        ask: Ask = head[-1]
+        properties, group = self.leaf.properties, ask.lane.group
+        if properties.sort_policy == "fair":
+            place, share = 0.0, dominant_share(self.used, self.leaf.size)
+        elif group is not None and ask.ticket.fair_share:  # the group stands in line as one
+            place, share = group.submitted_at, dominant_share(self.used, {**self.leaf.size, **group.limit})
+        else:
+            place, share = self.submitted_at, 0.0
+        leading = -head[-2] if properties.sort_priority == "enabled" else 0
+        return (leading, place, share, -head[-2], self.submitted_at, self.number, *head)
+
+    def is_orphan(self, ask: Ask) -> bool:
+        """Whether this is an executor whose driver has finished."""
+        if self.spark is None or not ask.is_executor or not self.spark.finished_drivers:
+            return False
+        return ask.pod.owner.uid in self.spark.finished_drivers if ask.pod.owner else not self.spark.drivers
+
+    def estimated_executors(self, driver: Ask) -> list[Shape]:
+        """Guesses at its executors, best first: its own, the last seen in its queue, one like the driver."""
+        own = self.spark.executor if self.spark else None
+        return [own] if own else list(dict.fromkeys((self.leaf.executor or driver.shape, driver.shape)))

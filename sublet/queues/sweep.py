@@ -1,0 +1,224 @@
+"""Whatever time alone brings about: timeouts, stalls and preemption. A sweep runs about once a second.
+
+It is a generator, so that the caller can share its thread: None is a place to pause. The engine may change
+during a pause, so each look starts from how things stand.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sublet.model.durations import format_duration
+from sublet.model.state import PODS
+from sublet.model.tiers import TIER_OF_RESOURCE
+from sublet.queues.applications import Application, Ask, Spark, Stage
+from sublet.queues.engine import Engine
+from sublet.queues.gangs import Gang, Phase
+from sublet.queues.preemption import Pool, guarantor, plan_preemption, victim_pools
+from sublet.queues.reasons import QueueReason
+from sublet.queues.settling import STARTING_SECONDS
+from sublet.queues.stalls import drivers_to_make_way, is_stuck
+from sublet.queues.tree import Queue
+from sublet.queues.units import charge_of
+from sublet.queues.views import wait_of
+
+CLAIM_SECONDS = 120
+SEARCH_PAUSE_SECONDS = 5
+SCOUT_SECONDS = 10
+ORPHAN_SECONDS = 10  # executors normally exit by themselves
+_SCOUTS_TRIED = 8
+_TOLD_AFTER_SECONDS = 2  # a pod that is released at once costs no event
+_TOLD_PER_SWEEP = 15
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    """The engine counts the pod as leaving; the caller makes it so, or calls `Engine.spare`."""
+
+    ask: Ask
+    reason: QueueReason
+    message: str
+    claimant: Ask | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    ask: Ask
+    reason: QueueReason
+    message: str
+
+
+Outcome = Removal | Notice | Ask | None  # a bare `Ask` has been released
+
+
+def sweep(engine: Engine, now: float) -> Iterator[Outcome]:
+    yield from reconsider(engine, now)
+    for gang in list(engine.registry.gangs.values()):
+        yield from _time_gang(engine, gang, now)
+        yield None
+    for application, spark in list(engine.registry.sparks.items()):
+        yield from _mind_spark(engine, application, spark, now)
+        yield None
+    for ask in list(engine.unstarted):
+        if is_stuck(ask, now):
+            waited = format_duration(now - ask.since)
+            yield _remove(
+                engine, ask, QueueReason.STUCK, f"it has not started in {waited}, and others wait", now
+            )
+        yield None
+    if engine.tree.root.waiting:
+        yield from _preempt(engine, now)
+        yield _scout(engine, now)
+        yield from _tell(engine, now)
+
+
+def reconsider(engine: Engine, now: float) -> Iterator[None]:
+    """The part of a sweep that evicts and releases nothing, and that every replica runs."""
+    yield from _rescale(engine)
+    for account in list(engine.ledger.holding):
+        if [hold for hold in account.holds.values() if hold.lapse(now)]:
+            engine.ledger.wake(account)
+        yield None
+    yield from _put_back(engine, now)
+    for gang in list(engine.registry.gangs.values()):
+        if gang.phase is Phase.STARTING and gang.is_bound():
+            engine.settling.disband(gang)
+        yield None
+    for ask, since in list(engine.claimants.items()):
+        if now - since > CLAIM_SECONDS:
+            engine.unclaim(ask)
+        yield None
+    for queue in list(engine.tree.queues.values()):
+        for application in queue.starting:
+            if now - application.started_at >= STARTING_SECONDS:
+                engine.settling.applications[application] = None
+        yield None
+
+
+def _put_back(engine: Engine, now: float) -> Iterator[None]:
+    for alike in list(engine.aside.values()):
+        wait = engine.judge(next(iter(alike)), now).wait if alike else None
+        for ask in [] if wait and wait.sets_aside else list(alike):
+            if ask in alike:
+                engine.put_back(ask)
+            yield None
+        yield None
+
+
+def _rescale(engine: Engine) -> Iterator[None]:
+    """Shares are fractions of the cluster. Offers move all the time, so follow them only in steps."""
+    offered = engine.cluster.nodes.total_allocatable()
+    native = charge_of({name: value for name, value in offered.items() if name not in TIER_OF_RESOURCE})
+    size, known = {**offered, **native}, engine.tree.root.size
+    size = {name: value for name, value in size.items() if name != PODS}
+    if size.keys() != known.keys() or any(abs(size[name] - known[name]) > known[name] / 10 for name in size):
+        for queue in list(engine.tree.queues.values()):
+            queue.resize(queue.parent.size if queue.parent else size)
+            yield None
+
+
+def _remove(engine: Engine, ask: Ask, reason: QueueReason, message: str, now: float) -> Removal | None:
+    if ask.stage is Stage.DONE or ask.leaving or now < ask.refused_until:
+        return None
+    engine.dismiss(ask, now)
+    return Removal(ask, reason, message)
+
+
+def _time_gang(engine: Engine, gang: Gang, now: float) -> Iterator[Outcome]:
+    is_sizeless = gang.terms.is_pod_group and any(part.minimum is None for part in gang.parts.values())
+    since = gang.formed_at if is_sizeless else gang.timed_from
+    if gang.phase is Phase.ORDINARY or since is None or now - since < gang.timeout:
+        return
+    members = gang.members()
+    message = f"its gang did not start within {format_duration(gang.timeout)}"
+    may_have_started = gang.is_inherited and all(ask.pod.node for ask in gang.released)
+    if is_sizeless or may_have_started or not gang.terms.strict:
+        engine.settling.disband(gang)
+        if members:
+            yield Notice(members[0], QueueReason.GANG_TIMED_OUT, f"{message}; its pods now go one by one")
+        return
+    # A pod group that waits holds nothing, so it may go on waiting. A hard task group fails as a whole.
+    doomed = list(gang.released) if gang.terms.is_pod_group else members
+    removals = [_remove(engine, ask, QueueReason.GANG_TIMED_OUT, message, now) for ask in doomed]
+    yield from removals
+
+
+def _mind_spark(engine: Engine, application: Application, spark: Spark, now: float) -> Iterator[Outcome]:
+    if spark.finished_drivers:
+        for ask in [*spark.waiting, *spark.executors]:
+            if application.is_orphan(ask) and now - spark.orphaned_at > ORPHAN_SECONDS:
+                yield _remove(engine, ask, QueueReason.DRIVER_FINISHED, "its driver has finished", now)
+    if spark.driver is None or not (spark.waiting or spark.executors) or spark.has_bound_executor:
+        spark.starving_since = None
+        return
+    if spark.starving_since is None:
+        spark.starving_since = now
+    reason, message, drivers = drivers_to_make_way(engine, application, spark, now)
+    yield from [_remove(engine, driver, reason, message, now) for driver in drivers]
+
+
+def _preempt(engine: Engine, now: float) -> Iterator[Outcome]:
+    if not engine.tree.config.preemption:
+        return
+    pools: list[Pool] | None = None
+    for leaf in list(engine.tree.queues.values()):
+        queue = guarantor(leaf) if leaf.waiting and leaf.applications else None
+        while queue is not None and queue.share < 1 and (ask := _next_claimant(leaf, now)):
+            if pools is None:
+                pools = victim_pools(engine.tree.queues.values())
+            yield from _preempt_for(engine, ask, pools, now)
+            while not engine.is_settled:
+                engine.settle_one(now)
+                yield None
+        yield None
+
+
+def _next_claimant(leaf: Queue, now: float) -> Ask | None:
+    heads = (line.stalled_head or line.head for line in leaf.lines.values())
+    due = now - leaf.properties.preemption_delay
+    return next((a for a in heads if a and not a.claim and a.since <= due and a.next_search_at <= now), None)
+
+
+def _preempt_for(engine: Engine, ask: Ask, pools: list[Pool], now: float) -> list[Outcome]:
+    ask.next_search_at = now + SEARCH_PAUSE_SECONDS
+    verdict = engine.judge(ask, now)
+    if verdict.wait is None or verdict.wait.lacks is None:
+        return [None]
+    if (plan := plan_preemption(engine, ask, verdict.wants, pools, now)) is None:
+        return [None]
+    engine.claim(ask, verdict.wants, plan.rows, now)
+    message = f"its queue is over its guarantee, and {ask.pod.key} waits within that of {ask.lane.leaf.path}"
+    for victim in plan.victims:
+        engine.dismiss(victim, now)
+    return [Removal(victim, QueueReason.PREEMPTED, message, ask) for victim in plan.victims]
+
+
+def _tell(engine: Engine, now: float) -> Iterator[Outcome]:
+    for ask in list(itertools.islice(engine.untold, _TOLD_PER_SWEEP)):
+        if ask in engine.untold and now - ask.since > _TOLD_AFTER_SECONDS and engine.is_settled:
+            del engine.untold[ask]
+            wait = wait_of(engine, ask, now)
+            former, ask.told = ask.told, wait.reason
+            yield None if wait.reason is former else Notice(ask, wait.reason, wait.message)
+
+
+def _scout(engine: Engine, now: float) -> Ask | None:
+    """Release one production pod that lacks only nodes: autoscalers do not see pods behind a gate."""
+    heads = [line.stalled_head for line in engine.cluster.stalled]
+    heads += [next(iter(alike)) for alike in engine.aside.values()]
+    due = [ask for ask in heads if ask and ask.pod.is_production and now - ask.since >= SCOUT_SECONDS]
+    if not due or engine.claimants or not engine.is_settled:
+        return None
+    out = {ask.shape.family for ask in engine.unstarted if ask.pod.is_production and not ask.pod.node}
+    for ask in due[:_SCOUTS_TRIED]:
+        is_alone = not ask.is_driver or not engine.cluster.kept
+        if (
+            ask.shape.family not in out
+            and is_alone
+            and (ask.gang is None or ask.gang.phase is Phase.ORDINARY)
+        ):
+            verdict = engine.judge(ask, now)
+            if verdict.wait and verdict.wait.account is engine.cluster:
+                engine.release(ask, verdict, now)
+                return ask
+    return None

@@ -1,0 +1,175 @@
+import copy
+import json
+
+import pytest
+
+from sublet.model.errors import SubletError
+from sublet.model.tiers import Tier
+from sublet.queues.sources import Sources
+from sublet.queues.tickets import GATE, USER_INFO, YUNIKORN, application_id, ticket_of
+from sublet.queues.tracker import Tracker
+from tests.queues.world import configure, pod_group, queue, queues_yaml
+from tests.support.builders import admitted_manifest, as_pod, make_pod, make_state
+from webhook.admission import Admission, User
+from webhook.queueing import Queueing
+from webhook.rules import Rules
+
+JOB_CONTROLLER = "system:serviceaccount:kube-system:job-controller"
+SPARK = "system:serviceaccount:default:spark"
+
+
+def stamp(user):
+    return {USER_INFO: json.dumps({"user": user, "groups": []}, separators=(",", ":"))}
+
+
+class Webhook:
+    def __init__(self):
+        rules = Rules()
+        self.sources = Sources(make_state(), rules.priority_classes)
+        self.tracker = Tracker(self.sources)
+        self.queueing = Queueing(self.tracker, rules)
+
+    def admit(self, name="p", user="ann", tier=Tier.BATCH, **fields):
+        admission = Admission(admitted_manifest(name, tier=tier, **fields), user=User(username=user))
+        self.queueing.mutate(admission)
+        once = copy.deepcopy(admission.pod)
+        self.queueing.mutate(admission)
+        assert admission.pod == once
+        return as_pod(once)
+
+    def stamped_template(self, user, old=None, **fields):
+        admission = Admission(admitted_manifest(**fields), old, User(username=user))
+        self.queueing.mutate_template(admission)
+        return admission.annotations
+
+
+@pytest.fixture
+def webhook():
+    return Webhook()
+
+
+@pytest.mark.parametrize(
+    ("fields", "gated"),
+    [
+        ({}, False),
+        ({"tier": Tier.PROD, "schedulerName": "yunikorn"}, False),
+        ({"labels": {"spark-role": "executor"}}, False),
+        ({"labels": {"spark-role": "driver"}}, True),
+        ({"labels": pod_group("g", 2)}, True),
+        ({"annotations": {"batch.koordinator.sh/elasticQuota": "4"}}, True),
+        ({"tier": Tier.PROD, "labels": {"spark-role": "driver"} | pod_group("g", 2)}, False),
+    ],
+)
+def test_with_no_configuration_only_a_pod_that_may_have_to_wait_is_gated(webhook, fields, gated):
+    assert (GATE in webhook.admit(**fields).gates) == gated
+
+
+@pytest.mark.parametrize(
+    ("fields", "gated"),
+    [
+        ({"labels": {"queue": "emails"}}, False),
+        ({"schedulerName": "yunikorn"}, True),
+        ({"annotations": {f"{YUNIKORN}queue": "root.default"}}, True),
+    ],
+)
+def test_a_production_pod_is_gated_only_if_it_asks(webhook, fields, gated):
+    configure(webhook.sources, queues_yaml(queue("default")))
+    assert (GATE in webhook.admit(tier=Tier.PROD, **fields).gates) == gated
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ({"labels": {"spark-app-selector": "s", "applicationId": "a"}}, "a"),
+        ({"labels": {"applicationId": "a"}, "annotations": {f"{YUNIKORN}app-id": "y"}}, "y"),
+        ({"labels": {"spark-app-selector": "s"}, "owner": "Pod/driver"}, "s"),
+        ({"owner": "Job/etl"}, "default-job-etl"),
+        ({}, "default-pod-web"),
+    ],
+)
+def test_an_application_is_named_as_yunikorn_does_or_else_by_its_owner(fields, name):
+    pod = make_pod(**fields)
+    assert application_id(pod, ticket_of(pod)) == name
+
+
+def test_node_name_does_not_skip_the_gate(webhook):
+    configure(webhook.sources, queues_yaml(queue("default")))
+    pod = webhook.admit(node="node-7")
+    assert (pod.node, pod.gates) == ("", (GATE,))
+    assert pod.constraints.node_terms[0].match_fields[0].values == ["node-7"]
+
+
+@pytest.mark.parametrize(
+    ("requester", "written", "user"),
+    [
+        ("ann", stamp("boss"), "ann"),
+        (JOB_CONTROLLER, stamp("boss"), "boss"),
+        (JOB_CONTROLLER, {}, "system:serviceaccount:default:default"),
+        ("airflow", stamp("boss"), "boss"),
+        ("airflow-impostor", stamp("boss"), "airflow-impostor"),
+    ],
+)
+def test_only_a_controller_may_name_another_user(webhook, requester, written, user):
+    configure(webhook.sources, "", **{"admissionController.accessControl.externalUsers": "airflow"})
+    assert ticket_of(webhook.admit(user=requester, annotations=written)).user.name == user
+
+
+def test_an_executor_has_its_drivers_user_and_queue_but_only_if_the_driver_creates_it(webhook):
+    configure(webhook.sources, queues_yaml(queue("a", submitacl="ann"), submitacl=""))
+    app = {"spark-app-selector": "x"}
+    driver = webhook.admit("driver", labels=app | {"queue": "root.a"}, serviceAccountName="spark")
+    webhook.sources.state.pods.put(driver.key, driver)
+    assert ticket_of(webhook.admit(user=SPARK, labels=app, owner="Pod/driver")).user.name == "ann"
+    with pytest.raises(SubletError, match="no queue takes this pod"):
+        webhook.admit(user="system:serviceaccount:default:other", labels=app, owner="Pod/driver")
+
+
+async def test_joining_an_application_does_not_open_its_queue(webhook):
+    configure(webhook.sources, queues_yaml(queue("a", submitacl="ann"), submitacl=""))
+    first = webhook.admit("first", labels={"applicationId": "x", "queue": "root.a"})
+    webhook.sources.state.pods.put(first.key, first)
+    await webhook.tracker.catch_up()
+    assert webhook.admit(labels={"applicationId": "x"}).gates == (GATE,)
+    with pytest.raises(SubletError, match="user 'bob' is not in its submitacl"):
+        webhook.admit(user="bob", labels={"applicationId": "x"})
+
+
+def test_a_template_names_whoever_last_changed_it(webhook):
+    old = admitted_manifest(tier=Tier.BATCH, annotations=stamp("ann"))
+    assert webhook.stamped_template("ann", tier=Tier.BATCH, annotations=stamp("boss")) == stamp("ann")
+    assert webhook.stamped_template("bob", old, tier=Tier.BATCH) == stamp("ann")
+    assert webhook.stamped_template("bob", old, tier=Tier.BATCH, cpu="2", annotations=stamp("ann")) == stamp(
+        "bob"
+    )
+    assert webhook.stamped_template(JOB_CONTROLLER, tier=Tier.BATCH, annotations=stamp("ann")) == stamp("ann")
+    assert webhook.stamped_template("ann", tier=Tier.PROD) == {}
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        (f"{YUNIKORN}task-groups", "[{", "correct the JSON list"),
+        (f"{YUNIKORN}task-groups", '[{"name": "a", "minMember": 0, "minResource": {}}]', "minMember"),
+        (
+            f"{YUNIKORN}task-groups",
+            '[{"name": "a", "minMember": 1, "minResource": {"cpu": "x"}}]',
+            "not a quantity",
+        ),
+        ("batch.koordinator.sh/elasticQuota", "lots", "give a number of cores"),
+        ("batch.koordinator.sh/fairshare", "yes", 'use "true" or "false"'),
+    ],
+)
+def test_a_faulty_annotation_is_refused_and_harmless_if_it_got_in(webhook, key, value, message):
+    with pytest.raises(SubletError, match=message):
+        webhook.admit(annotations={key: value})
+    assert ticket_of(make_pod(annotations={key: value}, labels={"queue": "a"})).queue == "a"
+
+
+async def test_a_resize_may_not_outgrow_the_queue(webhook):
+    configure(webhook.sources, queues_yaml(queue("default", max=2)))
+    old, fits, too_large = (admitted_manifest(cpu=cpu, schedulerName="yunikorn") for cpu in "123")
+    webhook.sources.state.pods.put("default/web", as_pod(old))
+    await webhook.tracker.catch_up()
+    webhook.queueing.validate(Admission(fits, old, subresource="resize"))
+    with pytest.raises(SubletError, match="no room for vcore 2 more"):
+        webhook.queueing.validate(Admission(too_large, old, subresource="resize"))
