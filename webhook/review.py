@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Raw, field
 from prometheus_client import Counter
 
+from sublet.cluster.errors import ApiError
 from sublet.model.errors import SubletError
 from sublet.model.objects import Json, PodObject, Wire
 from webhook.admission import Admission, User
@@ -82,6 +83,8 @@ class Reviewer:
                 response |= judge(request, admission)
                 if admission.warnings:
                     response["warnings"] = admission.warnings
+        except ApiError as error:
+            return refusal(body, str(error), 503)  # not the pod's fault: the failure policy decides
         except SubletError as error:
             response |= _denial(str(error))
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
