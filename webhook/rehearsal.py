@@ -137,9 +137,7 @@ def _outcome(chain: Chain, manifest: Json, namespace: str) -> Outcome:
         pointer = "".join(f"/{part}" for part in path)
         # Through JSON, so that what a YAML anchor shares is not patched twice.
         unshared = msgspec.json.decode(msgspec.json.encode(manifest))
-        outcome.after = jsonpatch.apply_patch(
-            unshared, list(diff(written, admission.pod, pointer)), in_place=True
-        )
+        outcome.after = jsonpatch.apply_patch(unshared, diff(written, admission.pod, pointer), in_place=True)
     return outcome
 
 

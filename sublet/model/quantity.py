@@ -59,6 +59,7 @@ def format_cpu(cpu_milli: int) -> str:
     return f"{cpu_milli}m" if cpu_milli % 1000 else str(cpu_milli // 1000)
 
 
+@lru_cache(maxsize=1024)
 def format_bytes(size_bytes: int) -> str:
     """An exact quantity, with the largest binary suffix that fits: `1536Mi`."""
     for suffix, unit in reversed(_BINARY.items()):

@@ -1,0 +1,195 @@
+"""A real control plane holding a large cluster, whose agents' reports keep coming."""
+
+import asyncio
+import base64
+import contextlib
+import itertools
+import multiprocessing
+import random
+import re
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import httpx
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from benchmarks.realistic import LONG_AGO, stored_node, stored_pod
+from sublet.capacity.keeper import set_of
+from sublet.capacity.recorder import Recorder
+from sublet.capacity.workloads import Workloads, pack_window
+from sublet.cluster.api import connect
+from sublet.cluster.capacity import save_profile_set
+from sublet.cluster.errors import ApiError
+from sublet.cluster.reports import write_report
+from sublet.model.names import NAMESPACE
+from sublet.model.policy.colocation import ColocationPolicy
+from sublet.model.report import API_VERSION, KIND
+from sublet.model.tiers import Tier
+from tests.capacity.situations import GIB, sample_of, status_of, usage
+from tests.support.builders import as_pod, make_node
+from tests.support.waiting import wait_until
+
+TIERS = (Tier.PROD, Tier.PROD, Tier.PROD, Tier.PROD, Tier.MID, Tier.BATCH)
+REPLICAS = 10
+TEAMS = 200
+REPORT_SECONDS = 60
+_PREFIXES = {"Node": "minions", "Pod": "pods", KIND: "sublet.dev/nodereports"}
+QUEUES = """
+partitions:
+  - name: default
+    placementrules: [{name: tag, value: namespace, create: true}]
+    queues:
+      - {name: root, submitacl: "*", childtemplate: {resources: {max: {vcore: 1000}}}}
+"""
+
+
+def configure_queues(plane):
+    """A queue for each namespace, so that every tier pod passes a gate."""
+    queues = {"metadata": {"name": "yunikorn-configs"}, "data": {"queues.yaml": QUEUES}}
+    plane.kube.request("POST", f"/api/v1/namespaces/{NAMESPACE}/configmaps", queues)
+
+
+@contextlib.contextmanager
+def in_background(function, *arguments):
+    process = multiprocessing.get_context("fork").Process(target=function, args=arguments)
+    process.start()
+    try:
+        yield
+        assert process.is_alive()
+    finally:
+        process.kill()
+        process.join()
+
+
+def seed(plane, manifests):
+    """Straight into etcd, status and all, which takes a tenth of the time that the API would."""
+
+    def put(manifest):
+        metadata = manifest["metadata"]
+        key = "/".join(
+            filter(
+                None, ["/registry", _PREFIXES[manifest["kind"]], metadata.get("namespace"), metadata["name"]]
+            )
+        )
+        return {"requestPut": {"key": key.encode(), "value": msgspec.json.encode(manifest)}}
+
+    manifests = iter(manifests)
+    with httpx.Client(base_url=plane.etcd_url, timeout=300, trust_env=False) as etcd:
+        while batch := [put(manifest) for manifest in itertools.islice(manifests, 100)]:
+            etcd.post("/v3/kv/txn", content=msgspec.json.encode({"success": batch})).raise_for_status()
+
+
+def drop_pods(plane, namespace):
+    span = {"key": f"/registry/pods/{namespace}/", "range_end": f"/registry/pods/{namespace}0"}
+    encoded = {field: base64.b64encode(key.encode()).decode() for field, key in span.items()}
+    httpx.post(
+        f"{plane.etcd_url}/v3/kv/deleterange", json=encoded, timeout=300, trust_env=False
+    ).raise_for_status()
+
+
+def metric(text, name, *labels):
+    """The sum of a Prometheus metric's series whose labels match every pattern."""
+    series = re.findall(rf"^{name}(\S*|{{.*}}) (\S+)$", text, re.MULTILINE)
+    return sum(float(value) for found, value in series if all(re.search(label, found) for label in labels))
+
+
+def memory_mib(pid, field="VmRSS"):
+    return int(Path(f"/proc/{pid}/status").read_text().partition(f"{field}:")[2].split()[0]) / 1024
+
+
+class LargeCluster:
+    """Two thirds of the pods are production, ten to a workload, each workload with a week of profile."""
+
+    def __init__(self, plane, nodes, pods_per_node):
+        self.plane = plane
+        self.names = [stored_node(number)["metadata"]["name"] for number in range(nodes)]
+        self.pod_count = nodes * pods_per_node
+        chance = random.Random(1)
+        self._cores = [chance.uniform(0.03, 0.5) for _ in range(self.pod_count // REPLICAS + 1)]
+        self._residents = {name: [] for name in self.names}
+        seed(plane, map(stored_node, range(nodes)))
+        seed(plane, self._pods(chance))
+        self._statuses = {name: self._status(residents) for name, residents in self._residents.items()}
+        self.production_milli = {name: s.usage.production.cpu_milli for name, s in self._statuses.items()}
+        asyncio.run(self._save_profiles())
+        del self._residents
+
+    def _pods(self, chance):
+        places = self.names * (self.pod_count // len(self.names))
+        chance.shuffle(places)
+        for number, node in enumerate(places):
+            workload = number // REPLICAS
+            fields = {"workload": f"service-{workload}", "namespace": f"team-{workload % TEAMS}"}
+            cpu = f"{500 + workload % 500}m"
+            pod = stored_pod(
+                f"service-{workload}-{number}", TIERS[workload % len(TIERS)], node, cpu=cpu, **fields
+            )
+            self._residents[node].append((as_pod(pod), usage(self._cores[workload], 0.5)))
+            yield pod
+
+    @staticmethod
+    def _status(residents):
+        now, recorder = time.time(), Recorder()
+        sample = sample_of(residents, now, 300)
+        recorder.observe(sample, ColocationPolicy())
+        used = {pod.workload: (amount.cpu_milli, amount.memory_bytes) for pod, amount in residents}
+        window = pack_window(now, list(used), np.array(list(used.values()), float), dict.fromkeys(used, 300))
+        return status_of(sample, replace(recorder.summary(), window=window))
+
+    async def _save_profiles(self):
+        used = {pod.workload: (u.cpu_milli, GIB / 2) for each in self._residents.values() for pod, u in each}
+        merged, sets, now = Workloads(), {}, time.time()
+        merged.observe(
+            pack_window(now, list(used), np.array(list(used.values())), dict.fromkeys(used, 7 * 86400)), now
+        )
+        for workload in used:
+            sets.setdefault(set_of(workload), []).append(workload)
+        async with connect(self.plane.kubeconfig) as api:
+            for name, workloads in sets.items():
+                await save_profile_set(api, name, workloads, merged.pack(workloads))
+
+    def _fresh(self, name):
+        status, now = self._statuses[name], time.time()
+        window = replace(status.history.window, ended_at=now - now % 300)
+        return replace(
+            status,
+            sampled_at=datetime.fromtimestamp(now, UTC),
+            history=replace(status.history, window=window),
+        )
+
+    def _report(self, number, name):
+        metadata = {"name": name, "uid": f"report-{number}", "creationTimestamp": LONG_AGO}
+        return {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "status": self._fresh(name)}
+
+    @contextlib.contextmanager
+    def reporting(self):
+        """Each node reports once a minute through the API, from another process."""
+        # An unpaged list is served from the API server's cache, once that has caught up with etcd.
+        wait_until(lambda: self.plane.kube.pods(fieldSelector=f"spec.nodeName={self.names[0]}"), timeout=900)
+        seed(self.plane, itertools.starmap(self._report, enumerate(self.names)))
+        with in_background(lambda: asyncio.run(self._report_for_ever())):
+            yield
+
+    async def _report_for_ever(self):
+        due, pause = time.monotonic(), REPORT_SECONDS / len(self.names)
+        async with connect(self.plane.kubeconfig) as api, asyncio.TaskGroup() as writes:
+            for name in itertools.cycle(self.names):
+                due += pause
+                await asyncio.sleep(due - time.monotonic())
+                writes.create_task(self._write(api, name))
+
+    async def _write(self, api, name):
+        with contextlib.suppress(ApiError):
+            await write_report(api, make_node(name), self._fresh(name))
+
+    def wait_for_offers(self):
+        """Until the leader has written every node's figures."""
+
+        def written():
+            text = self.plane.kube.http.get("/metrics").text
+            return metric(text, "apiserver_request_total", 'resource="nodes"', 'verb="PATCH"', 'code="200"')
+
+        wait_until(lambda: written() >= len(self.names), "the offers", timeout=900, interval=3)

@@ -1,0 +1,99 @@
+"""The service with 5,000 nodes and 150,000 pods: start, memory, API writes, and latency at its busiest."""
+
+import argparse
+import itertools
+import os
+import time
+
+import numpy as np
+
+from benchmarks.large_cluster import LargeCluster, configure_queues, in_background, memory_mib, metric, seed
+from benchmarks.probe import Probe, candidates, review
+from benchmarks.realistic import stored_pod
+from sublet.model.tiers import Tier
+from sublet.queues.tickets import GATE
+from tests.support.control_plane import ControlPlane
+from tests.support.waiting import wait_until
+
+
+def writes(plane, *labels):
+    text = plane.kube.http.get("/metrics").text
+    return metric(text, "apiserver_request_total", 'verb="(POST|PUT|PATCH|APPLY|DELETE)"', *labels)
+
+
+def keep_busy(plane, service):
+    """Every second, ten gated pods for the queues to release, and a load of the status page."""
+    for second in itertools.count():
+        pods = [stored_pod(f"queued-{second}-{n}", Tier.BATCH, namespace=f"team-{n}") for n in range(10)]
+        for pod in pods:
+            pod["spec"]["schedulingGates"] = [{"name": GATE}]
+        seed(plane, pods)
+        service.get("/").raise_for_status()
+        time.sleep(1)
+
+
+def report_latency(title, service, names, seconds):
+    probe, taken = Probe(service.url), {"/filter": [], "/mutate": []}
+    bodies = [{"/filter": candidates(n, names), "/mutate": review(n)} for n in range(50)]
+    until = time.monotonic() + seconds
+    for each in itertools.takewhile(lambda _: time.monotonic() < until, itertools.cycle(bodies)):
+        for route, body in each.items():
+            taken[route].append(probe.time(route, body))
+            time.sleep(0.005)
+    for route, times in taken.items():
+        median, p99, worst = np.percentile(times, (50, 99, 100))
+        print(f"{title}, {route}: median {median:.2f} ms, p99 {p99:.2f} ms (target 5), worst {worst:.0f} ms")
+
+
+def force_relist(plane, service):
+    """A restarted API server remembers no history, so a watch that missed a change has to list again."""
+
+    def lists():
+        return metric(service.get("/metrics").text, "sublet_watch_lists_total", 'resource="pods"')
+
+    before = lists()
+    plane.api_server.kill()
+    seed(plane, [stored_pod("missed", Tier.PROD)])
+    plane.api_server.start()
+    wait_until(lambda: lists() > before, "a relist", timeout=900, interval=0.5)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--seconds", type=float, default=20, help="of each measurement")
+    options = parser.parse_args()
+    with ControlPlane() as plane:
+        plane.install()
+        configure_queues(plane)
+        cluster = LargeCluster(plane, options.nodes, pods_per_node=30)
+        with cluster.reporting():
+            start, service = time.monotonic(), plane.replica()
+            # The control plane shares these cores; the service gets what its CPU request would give it.
+            for pid in (0, service.pid):
+                os.setpriority(os.PRIO_PROCESS, pid, -20)
+            service.wait_ready(timeout=900)
+            ready, cpu = (
+                time.monotonic() - start,
+                metric(service.get("/metrics").text, "process_cpu_seconds_total"),
+            )
+            print(
+                f"{cluster.pod_count} pods: ready in {ready:.1f} s (target 20), on {cpu:.1f} s of its own CPU"
+            )
+
+            cluster.wait_for_offers()
+            before = writes(plane), writes(plane, 'resource="nodereports"')
+            report_latency("at rest", service, cluster.names, options.seconds)
+            reports = (writes(plane, 'resource="nodereports"') - before[1]) / options.seconds
+            rest = (writes(plane) - before[0]) / options.seconds - reports
+            print(f"API writes per second: {reports:.0f} reports, and {rest:.1f} others")
+
+            with in_background(keep_busy, plane, service):
+                report_latency("with queues and the status page", service, cluster.names, options.seconds)
+                force_relist(plane, service)
+                report_latency("the same during a relist", service, cluster.names, ready)
+            print(f"memory at its peak: {memory_mib(service.pid, 'VmHWM'):.0f} MiB (target 600)")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""Mid pods bound per second by a real kube-scheduler on 5,000 nodes, and how well they are placed."""
+
+import argparse
+import statistics
+import time
+from collections import Counter, defaultdict
+
+import msgspec
+
+from benchmarks import baselines
+from benchmarks.large_cluster import LargeCluster, drop_pods, seed
+from benchmarks.realistic import stored_pod
+from tests.support.control_plane import ControlPlane
+
+WORKLOADS = 10
+NONE, SUBLET, UNLISTED, PLAIN = "no extender", "Sublet", "Sublet, no shortlist", "plain FastAPI and pydantic"
+ZONE = "zone-1"
+
+
+def preferring(zone):
+    term = {"matchExpressions": [{"key": "topology.kubernetes.io/zone", "operator": "In", "values": [zone]}]}
+    return {
+        "nodeAffinity": {
+            "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term}]
+        }
+    }
+
+
+class Placed(msgspec.Struct):
+    class Object(msgspec.Struct):
+        class Spec(msgspec.Struct, rename="camel"):
+            node_name: str
+            affinity: dict | None = None
+
+        class Metadata(msgspec.Struct):
+            labels: dict[str, str]
+
+        spec: Spec
+        metadata: Metadata
+
+    object: Object
+
+
+def pending(namespace, count, arm):
+    """One pod in fifty prefers a zone. A preference that no node meets turns off the others' shortlist."""
+    for number in range(count):
+        pod = stored_pod(
+            f"{namespace}-{number:05}", workload=f"new-{number % WORKLOADS}", namespace=namespace
+        )
+        if number % 50 == 0 or arm == UNLISTED:
+            pod["spec"]["affinity"] = preferring(ZONE if number % 50 == 0 else "nowhere")
+        yield pod
+
+
+def run(plane, namespace, count, arm, url):
+    """The rate between the first and the last tenth, and the pods as they were bound."""
+    plane.kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+    seed(plane, pending(namespace, count, arm))
+    changes = {"leaderElection": {"leaderElect": False}, "clientConnection": {"qps": 5000, "burst": 5000}}
+    scheduler = plane.start_tier_scheduler(url or "", **changes, **({} if url else {"extenders": []}))
+    lines, times = [], []
+    query = {"watch": "true", "fieldSelector": "spec.nodeName!="}
+    with plane.kube.http.stream(
+        "GET", f"/api/v1/namespaces/{namespace}/pods", params=query, timeout=300
+    ) as watch:
+        for line in watch.iter_lines():
+            lines.append(line)
+            times.append(time.perf_counter())
+            if len(lines) == count:
+                break
+    scheduler.kill()
+    drop_pods(plane, namespace)
+    tenth = count // 10
+    return (count - 2 * tenth) / (times[-tenth] - times[tenth]), [
+        msgspec.json.decode(line, type=Placed).object for line in lines
+    ]
+
+
+def quality(cluster, pods):
+    replicas = Counter((pod.metadata.labels["app"], pod.spec.node_name) for pod in pods)
+    picky = [pod.spec.node_name for pod in pods if pod.spec.affinity == preferring(ZONE)]
+    return (
+        sum(replicas.values()) - len(replicas),
+        max(Counter(pod.spec.node_name for pod in pods).values()),
+        statistics.mean(cluster.production_milli[pod.spec.node_name] for pod in pods) / 1000,
+        100 * statistics.mean(f"zone-{int(name[-4:]) % 3}" == ZONE for name in picky),
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--pods", type=int, default=2000, help="bound in each run")
+    parser.add_argument("--rounds", type=int, default=2)
+    options = parser.parse_args()
+    rates, qualities = defaultdict(list), {}
+    with ControlPlane() as plane, baselines.running("plain") as plain_url:
+        plane.install()
+        cluster = LargeCluster(plane, options.nodes, pods_per_node=3)
+        with cluster.reporting():
+            service = plane.start_sublet()
+            cluster.wait_for_offers()
+            urls = {NONE: None, SUBLET: service.url, UNLISTED: service.url, PLAIN: plain_url}
+            for number, (arm, url) in enumerate(list(urls.items()) * options.rounds):
+                rate, pods = run(plane, f"run-{number}", options.pods, arm, url)
+                rates[arm].append(rate)
+                qualities[arm] = quality(cluster, pods)
+    mean = {arm: statistics.mean(each) for arm, each in rates.items()}
+    print(f"{'':28}{'pods/s':16}replicas sharing   most on a node   production cores there   preferences met")
+    for arm, (sharing, most, cores, met) in qualities.items():
+        runs = " ".join(f"{rate:.0f}" for rate in rates[arm])
+        print(f"{arm:28}{runs:16}{sharing:16}{most:17}{cores:25.2f}{met:17.0f}%")
+    print(f"Sublet / no extender: {mean[SUBLET] / mean[NONE]:.2f} (target 0.9)")
+    print(f"Sublet / plain handlers: {mean[SUBLET] / mean[PLAIN]:.2f} (target 3)")
+
+
+if __name__ == "__main__":
+    main()
