@@ -1,34 +1,208 @@
-"""The built-in sample cluster."""
+"""The demo: the real webhook, queues, extender and capacity loop, with stand-ins for Kubernetes."""
 
+import itertools
 import json
+import random
+import time
+from collections.abc import Mapping
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from app.service import Service
+from sublet.capacity.book import Book
+from sublet.capacity.forecast.arrays import DAY
+from sublet.capacity.inputs import Report
+from sublet.capacity.keeper import ProfileKeeper
+from sublet.capacity.publisher import Publisher
+from sublet.cluster.events import Decision, Subject
+from sublet.cluster.loops import every
+from sublet.cluster.policy import POLICY_KEY
+from sublet.model.history import ProfileSet
+from sublet.model.names import NAMESPACE
 from sublet.model.nodes import read_node
-from sublet.model.objects import NodeObject
+from sublet.model.objects import ConfigMap, Json, NodeObject
+from sublet.model.pods import Pod
+from sublet.model.policy.colocation import for_node
 from sublet.model.tiers import BATCH_CPU, BATCH_MEMORY, MID_CPU, MID_MEMORY
+from sublet.operations.overview import Overview
+from sublet.operations.sample import layout
+from sublet.operations.sample.agents import SampleAgent
+from sublet.queues.applications import Ask
+from sublet.queues.config import CONFIG_KEY, CONFIG_MAP
+from sublet.queues.sweep import Notice, Removal
+from sublet.queues.tracker import Tracker
+from webhook.admission import Admission
 from webhook.rules import shipped_priority_classes
+
+_TICK_SECONDS = 2
+_PAST_TICKS = 60  # over which yesterday is relived
+_JOB_TICKS = (6, 24)
+_JOBS_WAITING = 2  # of each kind
+_LEAK_EVERY, _LEAK_TICKS = 60, range(4, 12)
 
 
 def populate(service: Service) -> None:
+    """Three nodes with fixed figures: all that the routes need."""
     for priority_class in shipped_priority_classes():
         service.admission.rules.priority_classes.put(priority_class.metadata.name, priority_class)
-    for name, cores in (("node-1", 8), ("node-2", 4), ("node-3", 0)):
-        figures = {
-            "cpu": 32,
-            "memory": "128Gi",
-            "pods": 110,
-            MID_CPU: cores * 1000,
-            MID_MEMORY: f"{cores * 4}Gi",
-        }
-        figures |= {BATCH_CPU: 6000, BATCH_MEMORY: "24Gi"}
-        node = {"metadata": {"name": name}, "status": {"allocatable": figures}}
-        service.state.nodes.put(name, read_node(msgspec.convert(node, NodeObject)))
+    for name, cores in zip((*layout.STEADY_NODES, layout.HOT_NODE), (8, 4, 0), strict=True):
+        _add_node(service, name)
+        _publish(
+            service,
+            name,
+            {MID_CPU: cores * 1000, MID_MEMORY: cores * 2**32, BATCH_CPU: 6000, BATCH_MEMORY: 24 * 2**30},
+        )
+
+
+async def bring_to_life(service: Service) -> None:
+    """Add the rest of the sample cluster, give it a day of history, and keep it moving."""
+    cluster = SampleCluster(service)
+    await cluster.relive_yesterday()
+    service.after_sync("sample cluster", every(_TICK_SECONDS, cluster.live))
 
 
 def greeting(url: str) -> str:
     container = {"name": "app", "resources": {"requests": {MID_CPU: "2000"}}}
     pod = {"spec": {"priorityClassName": "koord-mid", "containers": [container]}}
     body = json.dumps({"Pod": pod, "NodeNames": ["node-1", "node-2", "node-3"]}, separators=(",", ":"))
-    return f"Sublet is serving a sample cluster at {url}. Try:\n\n  curl -s {url}/filter -d '{body}'\n"
+    return (
+        f"Sublet is serving a sample cluster. Open {url}/ in a browser, or try:\n\n"
+        f"  curl -s {url}/filter -d '{body}'\n"
+    )
+
+
+def _add_node(service: Service, name: str) -> None:
+    service.state.nodes.put(name, read_node(msgspec.convert(layout.node_manifest(name), NodeObject)))
+
+
+def _publish(service: Service, name: str, figures: Mapping[str, int | None]) -> None:
+    node = service.state.nodes[name]
+    figures_now = {**node.allocatable, **{resource: figure or 0 for resource, figure in figures.items()}}
+    service.state.nodes.put(name, replace(node, capacity=figures_now, allocatable=figures_now))
+
+
+class SampleCluster:
+    """Plays the API server, the scheduler and the users. To the queues it is their `Outlet`."""
+
+    def __init__(self, service: Service) -> None:
+        self._service, self._pods = service, service.state.pods
+        self._book, self._tracker = service.part(Book), service.part(Tracker)
+        self._agents = {name: SampleAgent(seed=name) for name in layout.RESIDENTS}
+        self._random, self._numbers = random.Random(1), itertools.count(1)
+        self._unbound: dict[str, Json] = {}  # manifests, by key
+        self._ticks_left: dict[str, int] = {}  # of the running jobs, by key
+        self._live_ticks = itertools.count()
+        self._book.inputs.policy.put(POLICY_KEY, ConfigMap(data=layout.POLICY))
+        queues = ConfigMap(data={CONFIG_KEY: layout.QUEUES})
+        self._tracker.sources.config_maps.put(f"{NAMESPACE}/{CONFIG_MAP}", queues)
+        self._tracker.outlet = self
+        for name, kinds in layout.RESIDENTS.items():
+            _add_node(service, name)
+            for kind in kinds:
+                self._bind(self._submit(kind), name, time.time() - 2 * DAY)
+
+    async def relive_yesterday(self) -> None:
+        """The service's loops have not started, so their steps are taken here, on a faster clock."""
+
+        async def write(name: str, figures: Mapping[str, int | None]) -> None:
+            _publish(self._service, name, figures)
+
+        async def save(name: str, workloads: list[str], profiles: bytes) -> None:
+            self._book.inputs.profile_sets.put(name, ProfileSet(workloads=workloads, profiles=profiles))
+
+        publisher, keeper = (
+            Publisher(self._book, write, self._service.events),
+            ProfileKeeper(self._book.inputs, save),
+        )
+        self._book.inputs.reports.listen(keeper.report_changed)
+        self._service.extender.synced = True
+        for ticks_ago in reversed(range(_PAST_TICKS)):
+            now = time.time() - ticks_ago * DAY / _PAST_TICKS
+            self._report(now, DAY / _PAST_TICKS)
+            await self._book.refresh(now)
+            for moment in (now - _TICK_SECONDS, now):  # a drop needs two passes to settle
+                await keeper.keep(moment)
+                await publisher.publish(moment)
+            await self._book.refresh(now)
+            self._service.part(Overview).remember(now)
+            self._turn_over_jobs()
+            await self._tracker.catch_up()
+            await self._schedule(now)
+        self._book.inputs.reports.unlisten(keeper.report_changed)
+
+    async def live(self) -> None:
+        self._agents[layout.LEAKING_NODE].leaking = next(self._live_ticks) % _LEAK_EVERY in _LEAK_TICKS
+        await self._schedule(time.time())
+        self._report(time.time(), _TICK_SECONDS)
+        self._turn_over_jobs()
+
+    def may_act(self) -> bool:
+        return True
+
+    def has_room(self) -> bool:
+        return True
+
+    def carry_out(self, outcome: Ask | Removal | Notice) -> None:
+        if isinstance(outcome, Ask):
+            self._pods.put(outcome.pod.key, replace(outcome.pod, gates=()))
+            return
+        pod = outcome.ask.pod
+        # Not through the log, where a line every few seconds would bury the greeting.
+        decision = Decision(time.time(), Subject.pod(pod), outcome.reason, outcome.message, warning=False)
+        self._service.events.recent.append(decision)
+        if isinstance(outcome, Removal):
+            self._remove(pod.key)
+
+    def _report(self, now: float, seconds: float) -> None:
+        inputs = self._book.inputs
+        for name, agent in self._agents.items():
+            node, pods = inputs.state.nodes[name], list(inputs.state.pods_on(name))
+            policies = for_node(inputs.colocation.scoped, node), inputs.thresholds.for_node(node.labels)
+            inputs.reports.put(name, Report.of(name, agent.report(pods, *policies, now, seconds)))
+            for pod in agent.evicted:
+                self._remove(pod.key)
+
+    def _turn_over_jobs(self) -> None:
+        for key in list(self._ticks_left):
+            self._ticks_left[key] -= 1
+            if not self._ticks_left[key]:
+                self._remove(key)
+        waiting = [self._pods[key].labels["app"] for key in self._unbound]
+        for kind in layout.JOBS:
+            if waiting.count(kind.name) < _JOBS_WAITING:
+                self._submit(kind)
+
+    async def _schedule(self, now: float) -> None:
+        for key, manifest in list(self._unbound.items()):
+            if not self._pods[key].gates:
+                fitting = (await self._ask_extender("filter", manifest, list(self._agents)))["NodeNames"]
+                if scores := await self._ask_extender("prioritize", manifest, fitting):
+                    self._bind(self._pods[key], max(scores, key=lambda each: each["Score"])["Host"], now)
+                    self._ticks_left[key] = self._random.randint(*_JOB_TICKS)
+
+    async def _ask_extender(self, verb: str, manifest: Json, nodes: list[str]) -> Any:
+        _, answer = await getattr(self._service.extender, verb)(
+            msgspec.json.encode({"Pod": manifest, "NodeNames": nodes})
+        )
+        return msgspec.json.decode(answer)
+
+    def _submit(self, kind: layout.Kind) -> Pod:
+        admission = Admission(layout.pod_manifest(kind, next(self._numbers)))
+        self._service.admission.mutate(admission)
+        pod = replace(admission.read(), created_at=time.time())
+        self._pods.put(pod.key, pod)
+        self._unbound[pod.key] = admission.pod
+        return pod
+
+    def _bind(self, pod: Pod, node: str, now: float) -> None:
+        del self._unbound[pod.key]
+        self._pods.put(
+            pod.key, replace(pod, gates=(), node=node, phase="Running", ready=True, scheduled_at=now)
+        )
+
+    def _remove(self, key: str) -> None:
+        self._pods.remove(key)
+        self._unbound.pop(key, None)
+        self._ticks_left.pop(key, None)

@@ -17,11 +17,11 @@ from app.http import Application
 from app.service import Service
 from app.settings import Settings
 from app.tls.identity import Identity
-from app.wiring import admission, capacity, planner, queues, scheduling
+from app.wiring import admission, capacity, planner, queues, scheduling, status
 from sublet.cluster.api import Api, connect
 from sublet.model.errors import SubletError
 
-_AREAS = (admission, capacity, scheduling, queues, planner)
+_AREAS = (admission, capacity, scheduling, queues, planner, status)
 _KEEP_ALIVE_SECONDS = 120  # above Go's 90, so that we never close a connection as a request sets out on it
 _DRAIN_SECONDS = 2
 
@@ -43,6 +43,8 @@ async def serve(settings: Settings) -> None:
         cluster = None if settings.demo else connect(settings.kubeconfig, settings.context)
         service = create_service(await stack.enter_async_context(cluster) if cluster else None, settings)
         application = Application(service)
+        if settings.demo:
+            await demo.bring_to_life(service)
         await stack.enter_async_context(service.running())
         await stack.enter_async_context(listening(application, settings.host, settings.port))
         if settings.demo:

@@ -1,0 +1,83 @@
+"""What the manifests put in a cluster, and the writes that take it out again."""
+
+from typing import NamedTuple
+
+from msgspec import field
+
+from sublet.cluster.api import Api, path_of
+from sublet.cluster.errors import NotFound
+from sublet.cluster.inspection import list_installed
+from sublet.model.names import NAMESPACE, SERVICE
+from sublet.model.objects import Object, Wire
+from sublet.model.policy.sections import CONFIG_MAP
+from sublet.model.report import RESTORE_ANNOTATION
+
+AGENT = f"{SERVICE}-agent"
+APP_LABEL = "app.kubernetes.io/name"
+DEPLOYMENT = path_of("apps/v1", "deployments", SERVICE, NAMESPACE)
+DAEMON_SET = path_of("apps/v1", "daemonsets", AGENT, NAMESPACE)
+OUR_NAMESPACE = path_of("v1", "namespaces", NAMESPACE)
+
+_OURS = {"labelSelector": f"app.kubernetes.io/part-of={SERVICE}"}
+_ADMISSION, _RBAC = "admissionregistration.k8s.io/v1", "rbac.authorization.k8s.io/v1"
+# In the order of removal. Were a mutating hook to go first, validation would refuse every tier pod.
+_KINDS = (
+    ("ValidatingWebhookConfiguration", _ADMISSION, "validatingwebhookconfigurations"),
+    ("MutatingWebhookConfiguration", _ADMISSION, "mutatingwebhookconfigurations"),
+    ("ClusterRoleBinding", _RBAC, "clusterrolebindings"),
+    ("RoleBinding", _RBAC, "rolebindings"),
+    ("ClusterRole", _RBAC, "clusterroles"),
+    ("ValidatingAdmissionPolicyBinding", _ADMISSION, "validatingadmissionpolicybindings"),
+    ("ValidatingAdmissionPolicy", _ADMISSION, "validatingadmissionpolicies"),
+    ("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses"),
+    ("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions"),
+)
+
+
+class Part(NamedTuple):
+    kind: str
+    name: str
+    path: str
+
+
+class _DefinitionStatus(Wire):
+    stored_versions: list[str] = []
+
+
+class _Definition(Object):
+    status: _DefinitionStatus = field(default_factory=_DefinitionStatus)
+
+
+async def list_parts(api: Api) -> list[Part]:
+    """Those outside our namespace, which takes the others with it."""
+    return [
+        Part(kind, each.metadata.name, path_of(version, plural, each.metadata.name, each.metadata.namespace))
+        for kind, version, plural in _KINDS
+        for each in await list_installed(api, path_of(version, plural), Object, _OURS)
+        if each.metadata.namespace != NAMESPACE
+    ]
+
+
+async def count_objects(api: Api, definition: Part) -> int:
+    found = await api.find(definition.path, _Definition)
+    if found is None or not found.status.stored_versions:
+        return 0
+    plural, _, group = definition.name.partition(".")
+    return len(
+        await list_installed(api, path_of(f"{group}/{found.status.stored_versions[-1]}", plural), Object)
+    )
+
+
+async def exists(api: Api, path: str) -> bool:
+    return await api.find(path, Object) is not None
+
+
+async def ask_agents_to_restore(api: Api) -> None:
+    """Without our namespace there is no agent to ask."""
+    metadata = {"name": CONFIG_MAP, "annotations": {RESTORE_ANNOTATION: "uninstall"}}
+    try:
+        await api.patch(path_of("v1", "configmaps", CONFIG_MAP, NAMESPACE), {"metadata": metadata})
+    except NotFound:
+        namespace = await api.find(OUR_NAMESPACE, Object)
+        if namespace and not namespace.metadata.deletion_timestamp:
+            await api.create(path_of("v1", "configmaps", namespace=NAMESPACE), {"metadata": metadata})

@@ -1,0 +1,1 @@
+"""What an operator asks: what is offered, why, whether it works, and how to remove it."""

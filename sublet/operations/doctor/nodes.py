@@ -1,0 +1,117 @@
+"""The agents, what their kernels can do, and who else writes to the nodes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from sublet.capacity.breakdown import Breakdown
+from sublet.capacity.standing import Standing
+from sublet.capacity.survey import FIGURES
+from sublet.cluster.inspection import FieldOwner
+from sublet.model.durations import format_duration
+from sublet.model.names import NAMESPACE, SERVICE
+from sublet.model.pods import Pod
+from sublet.model.quantity import approximate_bytes
+from sublet.model.report import NodeStatus, Support
+from sublet.operations.doctor.service import outage_level
+from sublet.operations.findings import Finding, Level
+from sublet.operations.phrases import cores, counted, some
+
+_AGENTS = f"kubectl -n {NAMESPACE} get pods -o wide -l app.kubernetes.io/name=sublet-agent"
+_EXPLAIN = "sublet explain node/{node}"
+_STANDINGS = {
+    Standing.OPEN: (Level.OK, "Open to tier pods", ""),
+    Standing.STALE: (Level.BROKEN, "Closed, because the agent has stopped reporting", _AGENTS),
+    Standing.UNPROTECTED: (Level.BROKEN, "Closed, because the agent sets no limits", _EXPLAIN),
+    Standing.HOT: (Level.WARNING, "Closed while hot", _EXPLAIN),
+    Standing.COOLING: (Level.WARNING, "Closed for a while after an eviction", _EXPLAIN),
+    Standing.OFF: (Level.OK, "Co-location is switched off", ""),
+    Standing.UNMANAGED: (Level.OK, "Left to the operator, as co-location is switched off", ""),
+}
+_ESSENTIAL = ("tierCPU", "tierMemory", "cpuSuppression")
+_RIVALS = ("koordlet", "koord-manager")
+_NOT_RIVALS = (SERVICE, "kubelet")
+_PROBLEMS_SHOWN = 10
+
+
+def about_agents(
+    breakdowns: Sequence[Breakdown], expected_since: Mapping[str, float], now: float
+) -> Iterator[Finding]:
+    """`expected_since` holds the nodes that should have an agent."""
+    silent, by_standing = defaultdict(list), defaultdict(list)
+    for each in breakdowns:
+        if each.reported_at or each.standing is not Standing.UNMANAGED:
+            by_standing[each.standing].append(each.node)
+        elif each.node in expected_since:
+            silent[outage_level(expected_since[each.node], now)].append(each.node)
+    for standing, nodes in by_standing.items():
+        level, message, remedy = _STANDINGS[standing]
+        yield Finding("agents", level, f"{message}: {_nodes(nodes)}", remedy.format(node=min(nodes)))
+    for level, nodes in silent.items():
+        yield Finding("agents", level, f"No agent has reported yet: {_nodes(nodes)}", _AGENTS)
+    if not by_standing and not silent:
+        yield Finding("agents", Level.WARNING, "No ready Linux node is there to run one", "add a node")
+
+
+def about_kernels(reports: Mapping[str, NodeStatus]) -> Iterator[Finding]:
+    hosts, problems = defaultdict(list), defaultdict(list)
+    for node, status in reports.items():
+        lacking = tuple(
+            sorted((n, f.cause) for n, f in status.features.items() if f.state is Support.UNSUPPORTED)
+        )
+        hosts[status.host, lacking].append(node)
+        for problem in status.problems:
+            problems[problem].append(node)
+    for (host, lacking), nodes in hosts.items():
+        optional = ", ".join(name for name, _ in lacking if name not in _ESSENTIAL)
+        extras = f"; without the optional {optional}" * bool(optional)
+        yield Finding("kernel", Level.OK, f"{host} on {_nodes(nodes)}{extras}")
+        for name, cause in lacking:
+            if name in _ESSENTIAL:
+                remedy = "enable that cgroup controller, or label the node sublet.dev/exclude=true"
+                yield Finding("kernel", Level.BROKEN, f"No {name} on {_nodes(nodes)}: {cause}", remedy)
+    for problem, nodes in sorted(problems.items(), key=lambda item: -len(item[1]))[:_PROBLEMS_SHOWN]:
+        yield Finding("agents", Level.WARNING, f"On {_nodes(nodes)}: {problem}")
+
+
+def about_forecasts(breakdowns: Sequence[Breakdown], profile_period_seconds: float) -> Iterator[Finding]:
+    reporting = [each for each in breakdowns if each.standing is Standing.OPEN]
+    requested = sum(each.cpu.requested for each in reporting)
+    if 2 * (unknown := sum(each.cpu.unknown_requests for each in reporting)) > requested:
+        yield Finding(
+            "forecast",
+            Level.WARMING_UP,
+            f"{cores(unknown)} of production's {cores(requested)} CPU have been watched for less than "
+            f"{format_duration(profile_period_seconds)}, and none of that is offered to Mid yet",
+            "wait, or shorten profilePeriod",
+        )
+    elif reporting:
+        cpu = cores(sum(each.cpu.reclaimable for each in reporting))
+        memory = approximate_bytes(sum(each.memory.reclaimable for each in reporting))
+        yield Finding("forecast", Level.OK, f"{cpu} CPU and {memory} of production's requests can be lent")
+
+
+def about_rivals(writers: Mapping[str, Sequence[FieldOwner]], templates: Iterable[Pod]) -> Iterator[Finding]:
+    """`writers` are those of the nodes whose figures are ours."""
+    nodes = defaultdict(list)
+    for node, owners in writers.items():
+        ours = max(
+            (owner.time.timestamp() for owner in owners if owner.manager == SERVICE and owner.time), default=0
+        )
+        for owner in owners:
+            written = owner.fields_v1.get("f:status", {}).get("f:capacity", {})
+            since = owner.time is not None and owner.time.timestamp() >= ours
+            if since and owner.manager not in _NOT_RIVALS and any(f"f:{name}" in written for name in FIGURES):
+                nodes[owner.manager].append(node)
+    for manager, written_to in nodes.items():
+        message = f"{manager} also writes the Mid or Batch resources of {_nodes(written_to)}"
+        yield Finding(
+            "rivals", Level.BROKEN, message, "stop it: two publishers overwrite each other's offers"
+        )
+    for template in templates:
+        if template.name in _RIVALS:
+            message = f"{template.workload} is Koordinator's, and manages the same resources and cgroups"
+            yield Finding("rivals", Level.BROKEN, message, "remove it; the two cannot share a node")
+
+
+def _nodes(names: Sequence[str]) -> str:
+    return f"{counted(len(names), 'node')} ({some(names)})"

@@ -1,0 +1,130 @@
+"""The service: its webhook, its certificates, its leader and its scheduler."""
+
+import base64
+from collections.abc import Iterable, Iterator, Mapping
+
+from cryptography import x509
+
+from sublet.cluster.admission import Registration
+from sublet.cluster.errors import ApiError
+from sublet.cluster.inspection import HeldLease
+from sublet.model.durations import format_duration
+from sublet.model.names import API_GROUP, NAMESPACE, SCHEDULER, SERVICE
+from sublet.model.objects import PriorityClass
+from sublet.model.pods import Pod
+from sublet.model.tiers import SHIPPED_PRIORITY, Tier
+from sublet.operations.findings import Finding, Level
+from sublet.operations.phrases import some
+from sublet.operations.pod_story import missed_admission
+
+INSTALL = "kubectl apply -k manifests"
+# It meets the strictest Pod Security level, so that nothing but our webhook has a say.
+PROBE = {
+    "metadata": {"generateName": "sublet-doctor-", "labels": {"koordinator.sh/priority-class": Tier.MID}},
+    "spec": {
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [
+            {
+                "name": "probe",
+                "image": "probe",
+                "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+            }
+        ],
+    },
+}
+
+_LOG = f"kubectl -n {NAMESPACE} logs deployment/{SERVICE}"
+_LEASE_SECONDS = 60  # four of the Leases' own terms, since this machine's clock is not the cluster's
+_STARTING_SECONDS = 300
+_UNTRIED_SECONDS = 120
+_RENEWAL_OVERDUE = 0.9  # of an authority's life; ours is replaced at two thirds
+
+
+def outage_level(installed_at: float, now: float) -> Level:
+    """For a part that has never worked yet."""
+    return Level.WARMING_UP if now - installed_at < _STARTING_SECONDS else Level.BROKEN
+
+
+def about_webhook(outcome: Pod | ApiError, if_down: Level) -> Finding:
+    """`outcome` is what came of submitting the `PROBE` as a dry run."""
+    if isinstance(outcome, Pod):
+        if missed_admission(outcome):
+            return Finding(
+                "webhook", Level.BROKEN, "A Mid pod was admitted without being translated", INSTALL
+            )
+        return Finding("webhook", Level.OK, "The API server reaches it, and a Mid pod is translated")
+    message = str(outcome.status.get("message", outcome))
+    if f'{API_GROUP}" denied the request' in message:
+        return Finding("webhook", Level.OK, "The API server reaches it")
+    if f'{API_GROUP}": failed to call webhook' in message:
+        remedy = f"see `{_LOG}`, and let the control plane reach port 8443 of the service's pods"
+        return Finding("webhook", if_down, f"No tier pod can be created: {message}", remedy)
+    return Finding(
+        "webhook", Level.WARNING, f"It could not be tested: {message}", "try another namespace with -n"
+    )
+
+
+def about_certificates(registrations: Iterable[Registration], if_missing: Level, now: float) -> Finding:
+    bundles = {hook["clientConfig"].get("caBundle", "") for each in registrations for hook in each.webhooks}
+    if not all(bundles) or not bundles:
+        remedy = f"the service injects it as it starts; see `{_LOG}`"
+        return Finding("certificates", if_missing, "A webhook registration has no caBundle", remedy)
+    try:
+        start, end = min((_validity(bundle) for bundle in bundles), key=lambda span: span[1])
+    except ValueError:
+        return Finding("certificates", Level.BROKEN, "A caBundle holds no certificate", f"see `{_LOG}`")
+    remedy = f"the service renews its own; see `{_LOG}`, or whatever supplies --tls-dir"
+    if end < now:
+        return Finding(
+            "certificates", Level.BROKEN, f"The CA expired {format_duration(now - end)} ago", remedy
+        )
+    message = f"The CA is valid for another {format_duration(end - now)}"
+    if now - start > _RENEWAL_OVERDUE * (end - start):
+        return Finding("certificates", Level.WARNING, message, remedy)
+    return Finding("certificates", Level.OK, message)
+
+
+def _validity(bundle: str) -> tuple[float, float]:
+    certificates = x509.load_pem_x509_certificates(base64.b64decode(bundle))
+    newest = max(certificates, key=lambda each: each.not_valid_after_utc)
+    return newest.not_valid_before_utc.timestamp(), newest.not_valid_after_utc.timestamp()
+
+
+def about_lease(topic: str, lease: HeldLease | None, if_missing: Level, now: float) -> Finding:
+    """`topic` is also the name of its container."""
+    loss = "tier pods stay pending" if topic == "scheduler" else "no offer is published and no queue moves"
+    remedy = f"see `{_LOG} -c {topic if topic == 'scheduler' else SERVICE}`"
+    if lease is None or lease.spec.renew_time is None:
+        return Finding(topic, if_missing, f"None has been elected, so {loss}", remedy)
+    age = now - lease.spec.renew_time.timestamp()
+    if age > _LEASE_SECONDS or not lease.spec.holder_identity:
+        message = f"Nobody has held its Lease for {format_duration(max(round(age), 0))}, so {loss}"
+        return Finding(topic, Level.BROKEN, message, remedy)
+    return Finding(topic, Level.OK, f"{lease.spec.holder_identity.partition('_')[0]} holds the Lease")
+
+
+def about_untried(pods: Iterable[Pod], now: float) -> Iterator[Finding]:
+    untried = [
+        pod.key
+        for pod in pods
+        if pod.scheduler == SCHEDULER
+        and not (pod.node or pod.gates or pod.unschedulable or pod.terminating)
+        and now - pod.created_at > _UNTRIED_SECONDS
+    ]
+    if untried:
+        message = f"It has neither placed nor refused {some(untried)}"
+        yield Finding("scheduler", Level.WARNING, message, f"if that lasts, see `{_LOG} -c scheduler`")
+
+
+def about_priority_classes(classes: Mapping[str, PriorityClass]) -> Iterator[Finding]:
+    if missing := [tier.value for tier in Tier if tier not in classes]:
+        yield Finding("priorities", Level.BROKEN, f"There is no PriorityClass {some(missing)}", INSTALL)
+    for tier in Tier:
+        if tier is not Tier.PROD and tier in classes and classes[tier].value >= 0:
+            yield Finding(
+                "priorities",
+                Level.WARNING,
+                f"{tier} has the value {classes[tier].value}, so the kubelet and the scheduler sacrifice an "
+                "ordinary pod before one of its pods",
+                f"delete the PriorityClass and run `{INSTALL}`, which makes it {SHIPPED_PRIORITY[tier]}",
+            )

@@ -1,0 +1,208 @@
+"""Why a pod was translated, waits, is throttled or was evicted."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from sublet.cluster.inspection import Event
+from sublet.model.durations import format_duration
+from sublet.model.names import EXEMPT_NAMESPACES, SCHEDULER_NAMES
+from sublet.model.objects import PodObject, Requirements
+from sublet.model.pods import Pod
+from sublet.model.pressure import PressureReason
+from sublet.model.record import AdmissionRecord, read_record
+from sublet.model.report import EvictionReport, NodeStatus, PodReport, ThrottleCause
+from sublet.model.tiers import QOS_LABEL, RESOURCES, TIER_LABEL, TRANSLATED_TIERS, JoinedBy, Tier, tier_of
+from sublet.operations.findings import Finding, Level
+from sublet.operations.node_story import suppression_message
+from sublet.operations.phrases import both, cores
+from sublet.operations.tenancy import TIER_NAMES
+from sublet.queues.reasons import QueueReason
+from sublet.queues.views import Place
+
+HEALTHY_THROTTLED_PERCENT = 5
+
+_AFTER_EVICTION: Mapping[str, str] = {
+    PressureReason.MEMORY: "request the memory that it really uses, or use a higher tier, which leaves later",
+    PressureReason.LS_CPU: "production needed the CPU back; use koord-prod if it must not be moved",
+    PressureReason.NODE_CPU: "raise cpuEvictThresholdPercent, or unset it so that BE pods only wait",
+    PressureReason.BE_STARVED: "to let it wait instead, lower cpuEvictBESatisfactionLowerPercent",
+    "OverMemoryLimit": "raise its memory limit",
+    QueueReason.PREEMPTED: "its queue was over its guarantee; raise that, or submit to another queue",
+}
+_WHILE_QUEUED = {
+    QueueReason.IN_LINE: "if the line does not move, `sublet doctor` checks the leader",
+    QueueReason.APPLICATION_STARTING: "wait, or give the queue another sort policy",
+    QueueReason.ROOM_HELD: "it goes once that pod has started",
+    QueueReason.NO_ROOM: "wait for pods to finish; `sublet nodes` shows what is offered",
+    QueueReason.GANG_INCOMPLETE: "create the gang's other pods, or lower its minimum",
+    QueueReason.RELEASE_REFUSED: "let Sublet's service account update this pod",
+    QueueReason.EXCEEDS_LIMIT: "request less, or raise that limit",
+    QueueReason.FITS_NO_NODE: "request less, or check its selectors; `sublet nodes` shows what is offered",
+    QueueReason.DRIVER_FINISHED: "nothing is needed: it is about to be removed",
+}
+
+
+class PodStory(Struct, frozen=True):
+    pod: str
+    state: str
+    findings: list[Finding]
+
+
+def state_of(pod: Pod) -> str:
+    phase = "Terminating" if pod.terminating else pod.phase
+    return f"{TIER_NAMES[pod.tier]}+{pod.qos}, {phase}" + (f" on {pod.node}" if pod.node else "")
+
+
+def missed_admission(pod: Pod) -> bool:
+    return not pod.is_production and read_record(pod.annotations) is None
+
+
+def about_admission(pod: Pod) -> Iterator[Finding]:
+    record = read_record(pod.annotations)
+    rule = record.rule if record else tier_of(pod.labels, pod.priority_class, pod.priority)[1]
+    if pod.is_production:
+        cause = "it names no lower tier"
+        if pod.namespace in EXEMPT_NAMESPACES:
+            cause = f"all of {pod.namespace} is"
+        elif record and record.passed_over:
+            cause = f"it lost the draw of the profile {', '.join(record.passed_over)}"
+        message = f"It is production, because {cause}: Sublet never translates, suppresses or evicts it"
+        yield Finding("tier", Level.OK, message, reason=rule)
+        return
+    joined = {
+        JoinedBy.PROFILE: f"the ClusterColocationProfile {', '.join(record.profiles if record else ())}",
+        JoinedBy.CLASS_NAME: "its priorityClassName",
+        JoinedBy.PRIORITY: f"its label {QOS_LABEL} and its priority of {pod.priority}",
+    }.get(rule, f"its label {TIER_LABEL}")
+    yield Finding("tier", Level.OK, f"It is in {pod.tier} because of {joined}", reason=rule)
+    if record is None:
+        message = "Sublet's webhook never saw it, so it runs as it was written"
+        yield Finding("translation", Level.WARNING, message, "delete it, and let its controller replace it")
+    elif pod.tier in TRANSLATED_TIERS:
+        yield from _about_translation(pod, record)
+
+
+def _about_translation(pod: Pod, record: AdmissionRecord) -> Iterator[Finding]:
+    if not record.asked:
+        yield Finding("translation", Level.OK, "Its profile keeps its resources as they were written")
+        return
+    asked = "; ".join(f"{name}: {_spelt(requirements)}" for name, requirements in record.asked.items())
+    if record.asked_for_pod:
+        asked += f"; the pod: {_spelt(record.asked_for_pod)}"
+    message = (
+        f"It is charged {both(pod.cpu_milli, pod.memory_bytes)} as {' and '.join(RESOURCES[pod.tier])}, "
+        f"and its native requests are 0. As written, {asked}"
+    )
+    yield Finding("translation", Level.OK, message)
+    if record.defaulted:
+        message = f"It made no request, so its {' and '.join(record.defaulted)} is a default"
+        yield Finding("translation", Level.WARNING, message, "request what it uses")
+    if record.injected_cpu_limit:
+        message = f"Container {record.injected_cpu_limit} got a generous CPU limit, to keep the pod Burstable"
+        yield Finding("translation", Level.OK, message)
+
+
+def _spelt(requirements: Requirements) -> str:
+    parts = (("requests", requirements.requests), ("limits", requirements.limits))
+    spelt = [f"{kind} {' '.join(f'{k}={v}' for k, v in values.items())}" for kind, values in parts if values]
+    return ", ".join(spelt) or "no resources"
+
+
+def about_place(place: Place) -> Finding:
+    if place.reason is None:
+        return Finding("queue", Level.OK, f"It has just left the queue {place.queue}")
+    where = f"number {place.position} of {place.waiting} in" if place.position else "out of line in"
+    message = f"It is {where} the queue {place.queue}, as part of {place.application}: {place.message}"
+    remedy = _WHILE_QUEUED.get(
+        place.reason, "wait for pods to finish, or raise that limit; see `sublet queues`"
+    )
+    return Finding("queue", Level.WARNING, message, remedy, place.reason)
+
+
+def about_scheduling(pod: Pod, written: PodObject, now: float) -> Finding:
+    """Of a pod that has no node, and is not behind our gate."""
+    if pod.gates:
+        message = f"It waits behind the scheduling gate {', '.join(pod.gates)}, which is not Sublet's"
+        return Finding("pending", Level.WARNING, message, "ask whichever controller set it")
+    for condition in written.status.conditions or ():
+        if condition.type == "PodScheduled" and condition.message and condition.reason != "SchedulingGated":
+            message = f"{pod.scheduler} says: {condition.message}"
+            return Finding("pending", Level.WARNING, message, reason=condition.reason)
+    message = (
+        f"{pod.scheduler} has not tried it, {format_duration(round(now - pod.created_at))} after its creation"
+    )
+    remedy = "`sublet doctor` checks it" if pod.scheduler in SCHEDULER_NAMES else "check that it runs"
+    return Finding("pending", Level.WARNING, message, remedy)
+
+
+def about_usage(pod: Pod, status: NodeStatus) -> Iterator[Finding]:
+    report = next((each for each in status.pods if each.uid == pod.uid), None)
+    if report is None:
+        cause = (
+            "it is neither throttled nor among the busiest" if pod.is_production else "it is not measured yet"
+        )
+        yield Finding("usage", Level.OK, f"The node's report leaves it out: {cause}")
+        return
+    used, requested = (
+        both(report.usage.cpu_milli, report.usage.memory_bytes),
+        both(pod.cpu_milli, pod.memory_bytes),
+    )
+    yield Finding("usage", Level.OK, f"It uses {used}, and requests {requested}")
+    yield from _about_throttling(pod, report, status)
+
+
+def _about_throttling(pod: Pod, report: PodReport, status: NodeStatus) -> Iterator[Finding]:
+    limit = f" of {cores(report.cpu_limit_milli)} CPU" if report.cpu_limit_milli else ""
+    throttled = f"It was throttled in {report.throttled_percent}% of its periods"
+    if report.throttle_cause is ThrottleCause.SUPPRESSED:
+        why = (
+            f". {suppression_message(status.suppression)} ({status.suppression.reason})"
+            if status.suppression
+            else ""
+        )
+        remedy = "it lifts when LS pods have room again; work that cannot wait belongs in koord-mid as LS"
+        yield Finding(
+            "throttling",
+            Level.WARNING,
+            f"{throttled}, at its share{limit}{why}",
+            remedy,
+            report.throttle_cause,
+        )
+    elif report.throttled_percent >= HEALTHY_THROTTLED_PERCENT:
+        remedy = "raise its CPU limit" + ", or let it burst (cpu-burst-config)" * pod.is_production
+        yield Finding(
+            "throttling", Level.WARNING, f"{throttled}, by its own limit{limit}", remedy, ThrottleCause.LIMIT
+        )
+    else:
+        yield Finding("throttling", Level.OK, f"{throttled}; under {HEALTHY_THROTTLED_PERCENT}% is healthy")
+    if report.cpu_pressure_percent >= HEALTHY_THROTTLED_PERCENT and not report.throttled_percent:
+        message = f"It waited for a CPU {report.cpu_pressure_percent}% of the time"
+        remedy = "raise its CPU request" if pod.tier in (Tier.PROD, Tier.MID) else "BE pods get only idle CPU"
+        yield Finding(
+            "waiting", Level.WARNING, message, f"{remedy}; `sublet explain node/{pod.node}` shows the load"
+        )
+
+
+def about_evictions(evictions: Sequence[EvictionReport], now: float) -> Iterator[Finding]:
+    for each in evictions:
+        message = f"{format_duration(round(now - each.at.timestamp()))} ago it was {each.message}"
+        yield Finding("eviction", Level.WARNING, message, _AFTER_EVICTION.get(each.reason, ""), each.reason)
+
+
+def about_events(events: Sequence[Event], now: float) -> Iterator[Finding]:
+    """The latest decision of each reason: ours, a kubelet's eviction or a scheduler's preemption."""
+    decisions = {
+        event.reason: event
+        for event in events
+        if (
+            event.source.get("component", "").startswith("sublet")
+            and event.reason not in ("Scheduled", "FailedScheduling")
+        )
+        or event.reason in ("Evicted", "Preempted")
+    }
+    for reason, event in decisions.items():
+        at = event.metadata.creation_timestamp
+        message = f"{format_duration(round(now - at.timestamp()) if at else 0)} ago: {event.message}"
+        level = Level.WARNING if event.type == "Warning" else Level.OK
+        yield Finding("decision", level, message, _AFTER_EVICTION.get(reason, ""), reason)

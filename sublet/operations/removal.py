@@ -1,0 +1,97 @@
+"""What an uninstall drains, removes and keeps."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import Struct
+
+from sublet.cluster.installation import Part
+from sublet.model.names import ADMISSION_ANNOTATION, DEFAULT_SCHEDULER, SCHEDULER, SCHEDULER_NAMES
+from sublet.model.pods import Pod
+from sublet.model.tiers import TIER_OF_RESOURCE, Tier
+from sublet.operations.phrases import some
+from sublet.queues.tickets import GATE
+
+
+class Leaver(Struct, frozen=True, rename="camel"):
+    pod: str
+    tier: Tier
+    node: str  # empty for a pending pod
+    workload: str  # empty if no controller will replace it
+
+
+class Removal(Struct, frozen=True, rename="camel"):
+    drain: list[Leaver]
+    release: list[str]  # pods that only lose our gate
+    nodes: list[str]  # whose figures are ours
+    delete: list[str]  # as Kind/name
+    keep: dict[str, str]  # and why
+    edit: dict[str, str]  # workloads whose next pods cannot run without Sublet, and why
+
+
+def needs_sublet(pod: Pod) -> bool:
+    """Whether it would run without its limits, or never run, once Sublet has gone.
+
+    What replaces it is not translated: it makes an ordinary reservation, whatever tier it still names.
+    """
+    admitted = not pod.is_production and ADMISSION_ANNOTATION in pod.annotations
+    return admitted or (pod.holds_node and _asks_for_tier_resources(pod))
+
+
+def must_leave(pod: Pod) -> bool:
+    """Also the pending pods that their authors tied to us. Their replacements would be no better."""
+    return needs_sublet(pod) or (
+        not pod.node and (pod.scheduler == SCHEDULER or _asks_for_tier_resources(pod))
+    )
+
+
+def plan_removal(
+    pods: Iterable[Pod],
+    templates: Sequence[Pod],
+    nodes: Iterable[str],
+    parts: Sequence[Part],
+    objects_defined: Mapping[str, int],
+) -> Removal:
+    """`objects_defined` counts the objects of each definition that belongs to another project's API."""
+    leaving: list[Pod] = []
+    staying: list[Pod] = []
+    for pod in pods:
+        (leaving if must_leave(pod) else staying).append(pod)
+    # A pod that names a missing PriorityClass is refused, and production may name koord-prod.
+    users = defaultdict(set)
+    for pod in (*staying, *templates, *(pod for pod in leaving if pod.owner)):
+        users[pod.priority_class].add(pod.workload)
+    keep = {}
+    for part in parts:
+        if part.kind == "PriorityClass" and users[part.name]:
+            keep[label_of(part)] = f"it is named by {some(users[part.name])}"
+        elif count := objects_defined.get(part.name):
+            keep[label_of(part)] = f"deleting it would delete {count} of your own objects"
+    stranded = (*templates, *(pod for pod in staying if not pod.node))
+    return Removal(
+        drain=[
+            Leaver(pod.key, pod.tier, pod.node, pod.workload if pod.owner else "")
+            for pod in sorted(leaving, key=lambda pod: pod.key)
+        ],
+        release=sorted(pod.key for pod in staying if GATE in pod.gates),
+        nodes=sorted(nodes),
+        delete=[label_of(part) for part in parts if label_of(part) not in keep],
+        keep=keep,
+        edit={pod.workload: tie for pod in stranded if (tie := _tie(pod))},
+    )
+
+
+def label_of(part: Part) -> str:
+    return f"{part.kind}/{part.name}"
+
+
+def _tie(pod: Pod) -> str:
+    if _asks_for_tier_resources(pod):
+        return "it asks for a tier's resources by name; ask for cpu and memory"
+    if pod.scheduler in SCHEDULER_NAMES:
+        return f"it names the scheduler {pod.scheduler}; use {DEFAULT_SCHEDULER}, unless you run that one"
+    return ""
+
+
+def _asks_for_tier_resources(pod: Pod) -> bool:
+    return not TIER_OF_RESOURCE.keys().isdisjoint(pod.requests)

@@ -1,0 +1,200 @@
+"""Carries out a removal. Each step reads what is left, so a run that was cut short is simply repeated."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from typing import TypeVar
+
+from sublet.capacity.survey import FIGURES
+from sublet.cluster import installation
+from sublet.cluster.api import Api
+from sublet.cluster.capacity import PUBLISHED_ANNOTATION, publish_figures
+from sublet.cluster.errors import NotFound
+from sublet.cluster.eviction import Eviction, delete_pod, evict
+from sublet.cluster.inspection import list_nodes, list_reports, list_templates, watch_unfinished_pods
+from sublet.cluster.installation import AGENT, APP_LABEL, DAEMON_SET, DEPLOYMENT, OUR_NAMESPACE, Part
+from sublet.cluster.loops import Loops
+from sublet.cluster.queues import remove_gate
+from sublet.model.errors import SubletError
+from sublet.model.names import API_GROUP, NAMESPACE, SERVICE
+from sublet.model.pods import Pod
+from sublet.model.report import Phase
+from sublet.model.store import Store
+from sublet.operations.phrases import counted, some
+from sublet.operations.removal import Removal, label_of, needs_sublet, plan_removal
+from sublet.queues.tickets import GATE
+
+T = TypeVar("T")
+Obstacles = Mapping[str, str]  # what is still waited for, and why
+
+_WRITES_AT_ONCE = 16
+_PAUSE_SECONDS = 0.5
+_REMINDER_SECONDS = 15
+_NAMESPACE_SECONDS = 60
+
+
+class Uninstaller:
+    """With `force`, a wait that outlasts `timeout_seconds` is given up, and disruption budgets with it."""
+
+    def __init__(self, api: Api, say: Callable[[str], None], timeout_seconds: float, *, force: bool) -> None:
+        self._api, self._say, self._timeout_seconds, self._force = api, say, timeout_seconds, force
+        self._pods = Store[Pod]()
+        self._parts: list[Part] = []
+        self._published: dict[str, Mapping[str, int]] = {}
+
+    @contextlib.asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        watch, loops = watch_unfinished_pods(self._api, self._pods), Loops()
+        await watch.list_once()
+        loops.add("pods", watch.run)
+        async with loops.running():
+            yield
+
+    async def plan(self) -> Removal:
+        self._parts = await installation.list_parts(self._api)
+        if await installation.exists(self._api, OUR_NAMESPACE):
+            self._parts.append(Part("Namespace", NAMESPACE, OUR_NAMESPACE))
+        defined = {
+            part.name: await installation.count_objects(self._api, part)
+            for part in self._parts
+            if part.kind == "CustomResourceDefinition" and not part.name.endswith(f".{API_GROUP}")
+        }
+        await self._read_figures()
+        templates = await list_templates(self._api)
+        return plan_removal(self._pods.values(), templates, self._published, self._parts, defined)
+
+    async def remove(self, removal: Removal) -> None:
+        doomed = [
+            part for part in self._parts if label_of(part) in removal.delete and part.kind != "Namespace"
+        ]
+        keys = (leaver.pod for leaver in removal.drain)
+        listed = {pod.uid for key in keys if (pod := self._pods.get(key))}
+
+        self._say("Removing the webhooks, so that new pods are ordinary ones")
+        await self._delete(part for part in doomed if part.kind.endswith("WebhookConfiguration"))
+        self._say("Stopping the service and its scheduler")
+        await self._stop(DEPLOYMENT, SERVICE)
+        # A replica that runs outside the cluster would go on publishing offers.
+        await self._delete(
+            part for part in doomed if part.kind == "ClusterRoleBinding" and part.name != AGENT
+        )
+        self._say(
+            f"Draining {counted(len(listed), 'pod')}, and releasing {len(removal.release)} from the queues"
+        )
+        await self._read_figures()
+        if not await self._wait("pods to leave", lambda: self._drain(listed, evict)):
+            await self._drain(listed, delete_pod)
+        self._say("Asking the agents to undo their cgroup values")
+        await installation.ask_agents_to_restore(self._api)
+        await self._wait("agents to finish", self._unrestored)
+        # An agent that outlived the ConfigMap, and so the request, would start enforcing again.
+        await self._stop(DAEMON_SET, AGENT)
+        self._say("Deleting the roles, the definitions and the namespace")
+        await self._delete(doomed)
+        await self._read_figures()  # a replica with credentials of its own could write until now
+        await self._shrink_figures([])
+        await self._delete_namespace()
+
+    async def _delete(self, parts: Iterable[Part]) -> None:
+        for part in parts:
+            await self._api.delete(part.path)
+
+    async def _stop(self, workload: str, app: str) -> None:
+        await self._api.delete(workload, {"propagationPolicy": "Background"})
+        answering = {node.name for node in await list_nodes(self._api) if node.ready}
+
+        async def running() -> Obstacles:
+            return {pod.key: "still running" for pod in self._own_pods(app) if pod.node in answering}
+
+        await self._wait(f"the pods of {app} to stop", running)
+
+    def _own_pods(self, app: str) -> list[Pod]:
+        return [p for p in self._pods.values() if p.namespace == NAMESPACE and p.labels.get(APP_LABEL) == app]
+
+    async def _drain(self, listed: set[str], oust: Callable[[Api, Pod], Awaitable[Eviction]]) -> Obstacles:
+        leaving = {pod.uid: pod for pod in self._pods.values() if pod.uid in listed or needs_sublet(pod)}
+        gated = [pod for pod in self._pods.values() if GATE in pod.gates and pod.uid not in leaving]
+        await _each(gated, self._ungate)
+        asked = [pod for pod in leaving.values() if not pod.terminating]
+        outcomes = await _each(asked, lambda pod: oust(self._api, pod))
+        blocked = [pod for pod, outcome in zip(asked, outcomes, strict=True) if outcome is Eviction.BLOCKED]
+        await self._shrink_figures(blocked)
+        return {pod.key: "still terminating" for pod in leaving.values()} | {
+            pod.key: "held by its disruption budget" for pod in blocked
+        }
+
+    async def _ungate(self, pod: Pod) -> None:
+        with contextlib.suppress(NotFound):
+            await remove_gate(self._api, pod, GATE)
+
+    async def _read_figures(self) -> None:
+        nodes = await list_nodes(self._api)
+        self._published = {n.name: n.capacity for n in nodes if PUBLISHED_ANNOTATION in n.annotations}
+
+    async def _shrink_figures(self, staying: Iterable[Pod]) -> None:
+        """To what these pods hold. With less, a kubelet restart kills them; with more, others move in."""
+        held: dict[str, Counter[str]] = defaultdict(Counter)
+        for pod in staying:
+            held[pod.node].update(pod.requests)
+
+        async def shrink(node: str) -> None:
+            figures = {name: held[node][name] for name in FIGURES} if node in held else {}
+            if figures != self._published[node]:
+                with contextlib.suppress(NotFound):
+                    await publish_figures(self._api, node, figures or dict.fromkeys(FIGURES))
+                self._published[node] = figures
+
+        await _each(list(self._published), shrink)
+
+    async def _unrestored(self) -> Obstacles:
+        reports = await list_reports(self._api)
+        nodes = {node.name for node in await list_nodes(self._api)}
+        starting = {pod.node: "its agent has not reported" for pod in self._own_pods(AGENT) if pod.ready}
+        return {node: why for node, why in starting.items() if node not in reports} | {
+            node: "; ".join(status.problems) or f"{status.phase} as of {status.sampled_at:%F %T} UTC"
+            for node, status in reports.items()
+            if node in nodes and status.phase is not Phase.RESTORED
+        }
+
+    async def _delete_namespace(self) -> None:
+        await self._api.delete(OUR_NAMESPACE)
+        deadline = time.monotonic() + min(self._timeout_seconds, _NAMESPACE_SECONDS)
+        while await installation.exists(self._api, OUR_NAMESPACE):
+            if time.monotonic() > deadline:
+                self._say(f"The namespace {NAMESPACE} is still terminating; Kubernetes will finish that")
+                return
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def _wait(self, what: str, obstacles: Callable[[], Awaitable[Obstacles]]) -> bool:
+        """False if it was given up."""
+        started = reminded = time.monotonic()
+        while True:
+            asked = time.monotonic()
+            if not (left := await obstacles()):
+                return True
+            now, named = time.monotonic(), some(f"{name} ({why})" for name, why in left.items())
+            if now - started >= self._timeout_seconds:
+                break
+            if now - reminded >= _REMINDER_SECONDS:
+                self._say(f"Waiting for {what}: {named}")
+                reminded = now
+            await asyncio.sleep(max(_PAUSE_SECONDS, now - asked))  # a large cluster is asked less often
+        if not self._force:
+            raise SubletError(
+                f"stopped waiting for {what}: {named}. Deal with that and run `sublet uninstall` again, "
+                "or add --force to go on regardless"
+            )
+        self._say(f"No longer waiting for {what}: {named}")
+        return False
+
+
+async def _each(items: Iterable[T], act: Callable[[T], Awaitable[object]]) -> list[object]:
+    slots = asyncio.Semaphore(_WRITES_AT_ONCE)
+
+    async def in_turn(item: T) -> object:
+        async with slots:
+            return await act(item)
+
+    return await asyncio.gather(*map(in_turn, items))
