@@ -89,7 +89,7 @@ class MountedFiles:
     def _load(self) -> None:
         certificate, key, ca = (self._directory / name for name in ("tls.crt", "tls.key", "ca.crt"))
         try:
-            files = certificate.read_bytes(), key.read_bytes(), ca.read_bytes() if ca.exists() else b""
+            files = _read(certificate), _read(key), _read(ca) if ca.exists() else b""
             if self._credentials is None or files != self._files:
                 self._credentials, self._files = Credentials.of(*files, issuers=files[2]), files
         except (OSError, ValueError) as error:
@@ -97,3 +97,7 @@ class MountedFiles:
                 f"cannot use the certificate in {self._directory}: {error}; "
                 "it needs a tls.crt and its unencrypted tls.key, in PEM"
             ) from error
+
+
+def _read(file: Path) -> bytes:
+    return file.read_text(encoding="utf-8-sig").encode()

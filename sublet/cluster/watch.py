@@ -25,9 +25,10 @@ T = TypeVar("T")
 log = structlog.get_logger()
 LISTS = Counter("sublet_watch_lists_total", "Full listings, the first included", ["resource"])
 
-_PAGE_SIZE = 250
-_WATCH_SECONDS = 300
-# Bookmarks come about once a minute, so a longer silence is a dead connection.
+_PAGE_BYTES = 400_000  # what can be split into its objects within one slice
+_SMALLEST_PAGE, _LARGEST_PAGE = 64, 500
+_WATCH_SECONDS = range(90, 120)
+# An idle kind gets no bookmarks, but the server ends each watch in time: a longer silence is a dead line.
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=130)
 _SLICE_SECONDS = 0.0005
 _CHUNK_BYTES = 2**17
@@ -72,18 +73,25 @@ class Pacer:
 async def _pages(api: Api, path: str, query: Query) -> AsyncGenerator[_Page]:
     """One consistent snapshot. The server prepares each page while the caller reads the one before."""
 
-    def fetch(token: str) -> asyncio.Task[_Page]:
-        return asyncio.create_task(api.get(path, _Page, {**query, "limit": _PAGE_SIZE, "continue": token}))
+    def fetch(token: str, limit: int) -> asyncio.Task[_Page]:
+        return asyncio.create_task(api.get(path, _Page, {**query, "limit": limit, "continue": token}))
 
-    coming = fetch("")
+    coming = fetch("", _SMALLEST_PAGE)
     try:
         while (page := await coming).metadata.next_page:
-            coming = fetch(page.metadata.next_page)
+            coming = fetch(page.metadata.next_page, _next_limit(page))
             yield page
         yield page
     finally:
         if not coming.cancel() and not coming.cancelled():
             coming.exception()  # nobody needs this page any more, so its failure is no news
+
+
+def _next_limit(page: _Page) -> int:
+    if not page.items:
+        return _LARGEST_PAGE
+    fitting = _PAGE_BYTES * len(page.items) // sum(map(len, page.items))
+    return max(_SMALLEST_PAGE, min(fitting, _LARGEST_PAGE))
 
 
 async def list_all(api: Api, path: str, kind: type[T], query: Query | None = None) -> list[T]:
@@ -177,7 +185,7 @@ class Watch(Generic[T]):
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
-            "timeoutSeconds": random.randrange(_WATCH_SECONDS, 2 * _WATCH_SECONDS),
+            "timeoutSeconds": random.choice(_WATCH_SECONDS),
         }
         async with self._api.open("GET", self._path, query=query, patience=_WATCH_TIMEOUT) as response:
             caught_up = asyncio.get_running_loop().call_later(_CATCH_UP_SECONDS, self._become_current)
