@@ -71,7 +71,7 @@ class _SavedRow(msgspec.Struct):
     uid: str | None  # None: the pod has gone
     workload: str
     observed_slots: int
-    ring: bytes  # little-endian float32, [resource, slot]
+    means: bytes  # little-endian float32, [resource, slot]
 
 
 class _Saved(msgspec.Struct):
@@ -126,7 +126,7 @@ class NodeHistory:
         ]
         rows = [
             _SavedRow(
-                uid, workload, int(series.observed_slots[row]), series.ring[row].astype("<f4").tobytes()
+                uid, workload, int(series.observed_slots[row]), series.means[row].astype("<f4").tobytes()
             )
             for uid, workload, row in entries
         ]
@@ -150,7 +150,7 @@ class NodeHistory:
         history._hold.at, history._hold.features = saved.held_at, np.reshape(saved.held, (1, 2, len(Feature)))
         rows = [roster.arrive(0, entry.workload) for entry in saved.rows]
         for row, entry in zip(rows, saved.rows, strict=True):
-            series.ring[row] = np.frombuffer(entry.ring, "<f4").reshape(2, SLOTS)
+            series.means[row] = np.frombuffer(entry.means, "<f4").reshape(2, SLOTS)
             series.observed_slots[row] = entry.observed_slots
             if entry.uid is None:
                 roster.leave(row)

@@ -17,8 +17,8 @@ from sublet.model.outlook import Calibration, ResourceCalibration
 WINDOWS_PER_HORIZON = 12
 REFIT_SECONDS = 12 * HOUR
 CORRECTION_RANGE = (-0.3, 1.0)
-CORRECTION_PER_HOUR = 0.04  # if every forecast were outgrown
-AIM = 0.8  # of the risk: the promise is "at most", and a month's rate scatters around what is aimed at
+CORRECTION_PER_HOUR = 0.05  # if every forecast were outgrown
+AIM = 0.75  # of the risk: the promise is "at most", and a month's rate scatters around what is aimed at
 RISK_MEMORY_SECONDS = 7 * DAY
 SILENT_SECONDS = HOUR  # after which a node's peak is unknown
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import DAY, Floats, Rows, sum_by_node
+from sublet.capacity.forecast.arrays import DAY, HOUR, Floats, Rows, sum_by_node
 
 MATURE_SECONDS = 3 * DAY
+FIRST_DAY_DOUBT = 0.6  # a quiet night says little about the morning
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,4 +53,6 @@ def sum_profiles(
 def _doubt(observed_s: Floats, profile_period_s: float | Floats) -> Floats:
     """The part of its unused request that a workload keeps: all when newly known, none when mature."""
     fading = np.maximum(1 - observed_s / MATURE_SECONDS, 0)
-    return np.sqrt(profile_period_s / np.maximum(observed_s, profile_period_s)) * fading
+    newness = np.sqrt(profile_period_s / np.maximum(observed_s, profile_period_s))
+    # A profile period of minutes asks for trust within minutes, so it lowers the first day's doubt too.
+    return np.maximum(newness, FIRST_DAY_DOUBT * np.minimum(profile_period_s / HOUR, 1)) * fading
