@@ -55,7 +55,7 @@ class Agent:
         self._events = events = Events(writer, "sublet-agent")
         journal = Journal(None if options.dry_run else options.state_dir / state.JOURNAL)
         enforcer = Enforcer(host.knobs, journal, dry_run=options.dry_run)
-        keeper = Keeper(host, view, enforcer, events, dry_run=options.dry_run)
+        keeper = Keeper(host, view, enforcer, events)
         meter = Meter(host)
         suppressor = Suppressor(host, view, keeper, meter, events)
         evictor = Evictor(writer, host, view, keeper, enforcer, meter, suppressor, events)

@@ -27,9 +27,9 @@ class Refusal:
 
 class Enforcer:
     def __init__(self, knobs: Knobs, journal: Journal, *, dry_run: bool) -> None:
-        self.journal = journal
+        self.journal, self.dry_run = journal, dry_run
         self.refusals: dict[Slot, Refusal] = {}
-        self._knobs, self._dry_run = knobs, dry_run
+        self._knobs = knobs
         self._settled: dict[Slot, Value] = {}  # wanted, and last seen in the kernel
         self._slots: dict[str, set[Slot]] = {}  # by owner, to drop the two above with it
 
@@ -80,7 +80,7 @@ class Enforcer:
         cgroup, knob = slot
         unchanged = self._settled.pop(slot, _UNSET) == value
         try:
-            if self._dry_run:
+            if self.dry_run:
                 if not unchanged and not self._knobs.holds(cgroup, knob, value):
                     log.info("would write", cgroup=cgroup, knob=knob.value, value=str(value))
             elif not self._knobs.holds(cgroup, knob, value):

@@ -137,20 +137,15 @@ class Evictor:
         return max(self._host.counters.node_memory_bytes()[0], pods + self._view.reserved_bytes)
 
     def _tenant(self, occupant: Occupant, memory_bytes: int, critical: bool, now: float) -> Tenant | None:
-        pod, notice, sample = (
-            occupant.pod,
-            self._notices[occupant.pod.uid],
-            self._meter.pods.get(occupant.pod.uid),
-        )
-        if occupant.deleted and notice.leaves_by is None:
+        pod = occupant.pod
+        notice, sample = self._notices[pod.uid], self._meter.pods.get(pod.uid)
+        if (occupant.deleted or pod.finished) and notice.leaves_by is None:
             notice.leaves_by = now
         deadline = min(filter(None, (notice.leaves_by, pod.deleted_at)), default=None)
         if deadline is not None and now > deadline + _TEARDOWN_SECONDS:
             return None
         # A pod that is taking a longer grace than we allow is evicted again, which shortens it.
-        leaving = (
-            deadline is not None and deadline <= now + self._longest_grace(critical) + _CLOCK_SLACK_SECONDS
-        )
+        soon = now + self._longest_grace(critical) + _CLOCK_SLACK_SECONDS
         return Tenant(
             pod.uid,
             pod.tier,
@@ -159,7 +154,7 @@ class Evictor:
             memory_bytes=memory_bytes,
             cpu_request_milli=pod.cpu_milli,
             priority=(pod.priority,),
-            leaving=leaving or now < notice.killed_until,
+            leaving=(deadline is not None and deadline <= soon) or now < notice.killed_until,
             budget_spent=now < notice.blocked_until,
         )
 

@@ -14,13 +14,12 @@ from agent.kernel.host import Host
 from agent.kernel.knobs import KNOB_OF_FILE, Knob
 from agent.reasons import AgentReason
 from agent.residents import Occupant, occupant_of
-from agent.values.kubelet import weight
+from agent.runtime import WeightFormula
 from agent.values.plans import plan_groups, plan_pod, resctrl_shares
 from agent.values.rules import Grant, Rules
 from agent.view import View
 from sublet.cluster.events import Events, Subject
 from sublet.model.report import FeatureStatus, Phase, Support
-from sublet.model.tiers import CPU
 
 _GROUPS = "qos-groups"  # the owner, in the journal, of the cgroups above the pods
 _SWEEP_STEPS = 30
@@ -30,7 +29,7 @@ _ATTEMPTS_BEFORE_REPORTING = 3
 
 
 class Keeper:
-    def __init__(self, host: Host, view: View, enforcer: Enforcer, events: Events, *, dry_run: bool) -> None:
+    def __init__(self, host: Host, view: View, enforcer: Enforcer, events: Events) -> None:
         self.occupants: dict[str, Occupant] = {}  # by the UID in their cgroups' names
         self.revision = 0  # rises whenever they or the policy change
         self.features: dict[Feature, FeatureStatus] = {}
@@ -40,15 +39,9 @@ class Keeper:
         self.rules = Rules(
             frozenset(), view.qos, view.burst, host.layout.version == 1, self.cpusets.all, host.memory_bytes
         )
-        self._host, self._view, self._enforcer, self._events, self._dry_run = (
-            host,
-            view,
-            enforcer,
-            events,
-            dry_run,
-        )
+        self._host, self._view, self._enforcer, self._events = host, view, enforcer, events
         self._obstacles: dict[Knob, str | None] = {}
-        self._curved_weights = False
+        self._formula = WeightFormula(host.knobs)
         self._resctrl_problem: str | None = None
         self._urgent: set[str] = set()
         self._backlog: set[str] = set()  # pods that only a node-wide change has touched
@@ -155,40 +148,24 @@ class Keeper:
 
     def _admit(self, uid: str) -> None:
         """Join what the API and the tree say of one pod. A force-deleted pod stays until its cgroup goes."""
-        group, resident, before = (
-            self._host.tree.refresh(uid),
-            self._view.residents.get(uid),
-            self.occupants.get(uid),
-        )
+        group, before = self._host.tree.refresh(uid), self.occupants.get(uid)
         if group is None:
             self.occupants.pop(uid, None)
             self._enforcer.forget(uid)
-        elif resident is not None:
+        elif resident := self._view.residents.get(uid):
             self.occupants[uid] = occupant_of(resident, group)
         elif before is not None:
             self.occupants[uid] = occupant_of(before.resident, group, deleted=True)
         after = self.occupants.get(uid)
         self.revision += after != before
         self.cpusets.survey(uid, after)
-        if after is not None:
-            self._learn_weight_formula(after)
-            if before is None or before.pod.annotations != after.pod.annotations:
-                for mistake in asks_of(after.pod).mistakes:
-                    self._events.record(
-                        Subject.pod(after.pod), AgentReason.BAD_ANNOTATION, mistake, warning=True
-                    )
-
-    def _learn_weight_formula(self, occupant: Occupant) -> None:
-        """Mid+LS containers are to weigh what the runtime makes production's weigh."""
-        for cgroup, container in (
-            occupant.named.items() if occupant.pod.is_production and not self.rules.v1 else ()
-        ):
-            request = container.requests.get(CPU, 0)
-            formulas = {str(weight(request, v1=False, curved=curved)): curved for curved in (False, True)}
-            if len(formulas) > 1:
-                self._curved_weights = formulas.get(
-                    self._host.knobs.read(cgroup, Knob.WEIGHT), self._curved_weights
-                )
+        if after is None:
+            return
+        if not self.rules.v1:
+            self._formula.learn_from(after)
+        if before is None or before.pod.annotations != after.pod.annotations:
+            for mistake in asks_of(after.pod).mistakes:
+                self._events.record(Subject.pod(after.pod), AgentReason.BAD_ANNOTATION, mistake, warning=True)
 
     def _replan(self) -> None:
         view, occupants = self._view, self.occupants.values()
@@ -200,33 +177,28 @@ class Keeper:
             self.features[Feature.CPU_PINNING] = FeatureStatus(Support.OFF, self.cpusets.obstacle)
         rules = replace(
             self.rules,
-            active=frozenset(
-                name for name, status in self.features.items() if status.state is Support.ACTIVE
-            ),
+            active=frozenset(name for name, each in self.features.items() if each.state is Support.ACTIVE),
             qos=view.qos,
             burst=view.burst,
             has_tier_pods=any(not each.pod.is_production for each in occupants),
-            curved_weights=self._curved_weights,
+            curved_weights=self._formula.curved,
         )
         if self.cpusets.repin(occupants, rules.active) or rules != self.rules:
             self.rules = rules
             self.revision += 1
             self._backlog.update(self.occupants)
-            if Feature.SUPPRESSION not in rules.active:
-                self.allowances = {}
-            self.cpusets.narrow_be(self._be_cpu_count())
+            suppressing, narrowed = Feature.SUPPRESSION in rules.active, self.cpusets.be_cpus
+            self.allowances = self.allowances if suppressing else {}
+            self.cpusets.narrow_be(
+                len(narrowed) if narrowed and suppressing and self.can_narrow_cpus() else None
+            )
         self._converge_resctrl()
         self._enforcer.converge(_GROUPS, *plan_groups(occupants, rules, self._host.layout))
-
-    def _be_cpu_count(self) -> int | None:
-        narrowed = self.cpusets.be_cpus
-        still = narrowed and Feature.SUPPRESSION in self.rules.active and self.can_narrow_cpus()
-        return len(narrowed or ()) if still else None
 
     def _converge_resctrl(self) -> None:
         self._resctrl_problem = None
         try:
-            if not self._dry_run and not self._obstacles[Knob.RESCTRL_GROUP]:
+            if not self._enforcer.dry_run and not self._obstacles[Knob.RESCTRL_GROUP]:
                 self._host.resctrl.converge(resctrl_shares(self.rules))
         except OSError as error:
             self._resctrl_problem = f"cannot set up the resctrl groups: {error.strerror}"

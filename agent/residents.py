@@ -36,15 +36,14 @@ def read_resident(source: PodObject) -> Resident:
     pod = _by_its_ledger(read_pod(source))
     # A static pod's cgroup is named after its manifest's hash, not after its mirror in the API.
     mirrored = (source.metadata.annotations or {}).get(_MIRROR_ANNOTATION, "")
-    static = (
-        {_MIRROR_ANNOTATION: mirrored} if pod.is_production and _STATIC_POD_HASH.fullmatch(mirrored) else {}
-    )
+    is_static = pod.is_production and _STATIC_POD_HASH.fullmatch(mirrored)
+    kept = {**pod.annotations, _MIRROR_ANNOTATION: mirrored} if is_static else dict(pod.annotations)
     statuses = (*(source.status.init_container_statuses or ()), *(source.status.container_statuses or ()))
-    metadata = replace(source.metadata, annotations={**pod.annotations, **static}, resource_version="")
+    metadata = replace(source.metadata, annotations=kept, resource_version="")
     grace = source.spec.termination_grace_period_seconds
     return Resident(
         pod=pod,
-        cgroup_uid=mirrored if static else pod.uid,
+        cgroup_uid=mirrored if is_static else pod.uid,
         container_names={s.container_id.rpartition("/")[2]: s.name for s in statuses if s.container_id},
         limits=_pod_limits(pod),
         grace_seconds=_DEFAULT_GRACE_SECONDS if grace is None else grace,

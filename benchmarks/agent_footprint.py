@@ -19,7 +19,9 @@ def pod(number):
     tier = TIERS[number % len(TIERS)]
     native = {"cpu": "1"} if tier is Tier.MID else None
     sizes = {"cpu": "100m", "memory": "32Mi", "cpu_limit": "1", "memory_limit": "64Mi", "native": native}
-    return resident(f"pod-{number}", tier, containers=[app(name, tier, **sizes) for name in ("app", "proxy")])
+    made = resident(f"pod-{number}", tier, containers=[app(name, tier, **sizes) for name in ("app", "proxy")])
+    made["metadata"]["labels"] = made["metadata"].get("labels", {}) | {"job-name": f"job-{number}"}
+    return made
 
 
 def footprint(rig, label, seconds):

@@ -53,7 +53,7 @@ def _given_back(
 class Backoff:
     cap: Cap | None = None
     suspected: bool = False  # the reading before this one showed harm
-    cuts: int = 0  # in a row, without relief
+    cuts: int = 0  # since it was last checked that they help
     harm_before: float = 0  # at the first of them
     tolerated: float = 0  # harm that was found not to be the BE pods' doing
     tolerated_at: float = 0
@@ -78,5 +78,6 @@ def follow_harm(
     if state.cuts >= _PROBE_CUTS and harm_percent > _PROBE_RELIEF * state.harm_before:
         return Backoff(tolerated=1.5 * harm_percent, tolerated_at=now)
     limit = min(be, state.cap.limit if state.cap else be) / 2
-    before = state.harm_before if state.cuts else harm_percent
-    return replace(state, cap=Cap(limit, now, now, now), cuts=state.cuts + 1, harm_before=before)
+    cuts = state.cuts % _PROBE_CUTS
+    before = state.harm_before if cuts else harm_percent
+    return replace(state, cap=Cap(limit, now, now, now), cuts=cuts + 1, harm_before=before)

@@ -21,7 +21,7 @@ class CpuGauge:
         self._host = host
         self._be_terms: list[tuple[str, int]] = []
         self._last: dict[str, float | None] = {}
-        self._read_at = -math.inf
+        self._read_at = self._updated_at = -math.inf
 
     @property
     def others(self) -> float:
@@ -52,13 +52,13 @@ class CpuGauge:
         if used.keys() <= last.keys():
             be = max(sum(sign * rate(cgroup) for cgroup, sign in self._be_terms), 0)
             ls = max(rate(kubepods) - be, 0)
-            gain = 1 - math.exp(-seconds / _SMOOTHING_SECONDS)
+            gain = 1 - math.exp((self._updated_at - now) / _SMOOTHING_SECONDS)
+            self._updated_at = now
             self.be += gain * (be - self.be)
             # On v2 the root is counted in whole ticks, too coarse for a single short reading.
             self._system += gain * (rate(ROOT) - rate(kubepods) - self._system)
-            self._ls = (
-                ls if ls - self._ls > _STEP * self._host.cpu_milli else self._ls + gain * (ls - self._ls)
-            )
+            stepped = ls - self._ls > _STEP * self._host.cpu_milli
+            self._ls += (1 if stepped else gain) * (ls - self._ls)
 
 
 class HarmGauge:

@@ -18,24 +18,26 @@ class Claim:
     floor: int
     limit: int  # its own, or the whole node
 
+    @property
+    def least_use(self) -> int:
+        """What it takes at its floor. An idle pod keeps its floor without being charged for it."""
+        return min(self.floor, self.limit, self.floor if self.hungry else self.used)
+
 
 def apportion(total: float, claims: Sequence[Claim]) -> dict[str, int]:
     """In proportion to what each uses, between its floor and its limit. Floors win over the total."""
-    bounds = [
-        (min(c.floor, c.limit), c.limit, weight) for c, weight in zip(claims, _weights(claims), strict=True)
-    ]
+    bounds = [(c.least_use, c.limit, weight) for c, weight in zip(claims, _weights(claims), strict=True)]
 
     def shares(scale: float) -> list[float]:
-        return [
-            floor if (share := scale * weight) < floor else min(share, limit)
-            for floor, limit, weight in bounds
-        ]
+        return [min(max(scale * weight, least), limit) for least, limit, weight in bounds]
 
     low, high = 0.0, total / min((weight for _, _, weight in bounds), default=1)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         low, high = (middle, high) if sum(shares(middle)) <= total else (low, middle)
-    return {claim.uid: int(share) for claim, share in zip(claims, shares(low), strict=True)}
+    return {
+        c.uid: min(max(int(share), c.floor), c.limit) for c, share in zip(claims, shares(low), strict=True)
+    }
 
 
 def _weights(claims: Sequence[Claim]) -> list[float]:

@@ -26,6 +26,7 @@ _HARM_TICK_SECONDS = 1.0
 _WATCHED_PODS = 8
 _THROTTLED_SHARE = 0.02
 _EVENT_SECONDS = 300
+_DYING_FLOOR_MILLI = 1000
 
 
 class Suppressor:
@@ -105,26 +106,26 @@ class Suppressor:
     def _hold_to(self, limit: float, reason: AgentReason) -> SuppressionReport:
         terms, claims = self._terms, [self._claim(each) for each in self._be]
         node_floor = self._host.cpu_milli * self._view.thresholds.cpu_suppress_min_percent / 100
-        limit = max(limit, node_floor, sum(min(claim.floor, claim.limit) for claim in claims))
+        limit = max(limit, node_floor, sum(claim.least_use for claim in claims))
         if terms.policy is SuppressPolicy.CPUSET and self._keeper.can_narrow_cpus():
             policy, count = terms.policy, math.ceil(limit / 1000)
             self._keeper.hold_back({}, count)
             limit = 1000 * count
         else:
-            policy = (
-                SuppressPolicy.CFS_QUOTA if reason is AgentReason.OVER_THRESHOLD else SuppressPolicy.ADAPTIVE
-            )
+            policy = SuppressPolicy.ADAPTIVE if reason is AgentReason.LS_WAITING else SuppressPolicy.CFS_QUOTA
             self._keeper.hold_back(apportion(limit, claims), None)
         return SuppressionReport(policy, reason, round(limit), terms.threshold_percent, terms.asked_by)
 
     def _claim(self, occupant: Occupant) -> Claim:
         pod, sample = occupant.pod, self._meter.pods.get(occupant.pod.uid)
+        # A killed process frees its memory on its own quota, which at the floor would take minutes.
+        dying = occupant.deleted or (pod.deleted_at or math.inf) <= time.time()
         return Claim(
             pod.uid,
             used=sample.usage.cpu_milli if sample else 0,
             hungry=sample is None or sample.throttled_share > _THROTTLED_SHARE,
             request=pod.cpu_milli,
-            floor=floor_milli(pod, self._view.thresholds),
+            floor=max(floor_milli(pod, self._view.thresholds), _DYING_FLOOR_MILLI * dying),
             limit=own_cpu_limit(occupant) or self._host.cpu_milli,
         )
 
@@ -142,8 +143,6 @@ class Suppressor:
             else:
                 percent = 100 * (self._cpu.others + self._cpu.be) / self._host.cpu_milli
                 source = f"pod {report.asked_by}" if report.asked_by else "policy"
-                cause = (
-                    f"node CPU is at {percent:.0f}%, over the {report.threshold_percent:g}% set by {source}"
-                )
+                cause = f"node CPU is at {percent:.0f}%, and {source} allows {report.threshold_percent:g}%"
             held = f"{len(self._be)} BE pods are held to {report.be_limit_milli}m ({report.policy})"
             self._events.record(node, reason, f"{cause}; {held}")

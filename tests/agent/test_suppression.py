@@ -115,6 +115,10 @@ def test_the_adaptive_policy_does_not_punish_be_work_for_harm_that_it_does_not_d
     assert sum(shares) > 0.98 * len(shares)
 
 
+def test_the_adaptive_policy_stops_cutting_where_cuts_stop_helping():
+    assert min(be_shares(lambda be, now: 15 + be / 300)) > 0.01
+
+
 def test_cpu_is_taken_in_proportion_to_use():
     claims = [Claim("a", 3000, False, 1000, 20, NODE), Claim("b", 1000, False, 1000, 20, NODE)]
     assert apportion(2000, claims) == pytest.approx({"a": 1500, "b": 500}, abs=1)
@@ -140,8 +144,18 @@ def test_shares_keep_their_bounds_and_add_up(total, fields):
     claims = [Claim(str(number), *each) for number, each in enumerate(fields)]
     shares = apportion(total, claims)
     assert all(min(each.floor, each.limit) <= shares[each.uid] <= each.limit for each in claims)
-    least, most = sum(min(each.floor, each.limit) for each in claims), sum(each.limit for each in claims)
-    assert sum(shares.values()) == pytest.approx(min(max(total, least), most), rel=0.01, abs=len(claims))
+    least, most = sum(each.least_use for each in claims), sum(each.limit for each in claims)
+    expected, unused_floors = (
+        min(max(total, least), most),
+        sum(each.floor - each.least_use for each in claims),
+    )
+    assert 0.99 * expected - len(claims) <= sum(shares.values()) <= expected + unused_floors
+
+
+def test_idle_pods_keep_their_floors_at_no_cost_to_a_busy_one():
+    idle = [Claim(str(number), 0, False, 1000, 20, NODE) for number in range(50)]
+    shares = apportion(600, [Claim("busy", 1000, True, 1000, 20, NODE), *idle])
+    assert (shares["0"], shares["busy"]) == (20, pytest.approx(600, rel=0.05))
 
 
 def test_a_throttled_pods_quota_grows_only_while_the_node_has_room():
