@@ -12,7 +12,7 @@ from sublet.model.report import NodeUsage, Phase, PodSample
 from sublet.model.tiers import QoS, Tier
 
 _CLASS_LABELS = ["tier", "koordinator_qos_class"]
-_CLASSES = {
+_CLASSES: dict[str, list[str]] = {
     "system": ["system", QoS.SYSTEM],
     "production": [Tier.PROD, QoS.LS],
     "mid_ls": [Tier.MID, QoS.LS],

@@ -108,7 +108,7 @@ class Suppressor:
         node_floor = self._host.cpu_milli * self._view.thresholds.cpu_suppress_min_percent / 100
         limit = max(limit, node_floor, sum(claim.least_use for claim in claims))
         if terms.policy is SuppressPolicy.CPUSET and self._keeper.can_narrow_cpus():
-            policy, count = terms.policy, math.ceil(limit / 1000)
+            policy, count = SuppressPolicy.CPUSET, math.ceil(limit / 1000)
             self._keeper.hold_back({}, count)
             limit = 1000 * count
         else:
