@@ -91,14 +91,14 @@ def _cells(method: MethodSummary) -> list[str]:
 def _tiles(summary: Summary) -> list[tuple[str, str]]:
     ours = summary.methods[DEFAULT_METHOD]
     return [
-        (_cores(ours.reclaimed), f"reclaimed: {_percent(ours.reclaimed_percent.cpu, 0)} of CPU requests"),
+        (_cores(ours.reclaimed), f"reclaimed, {_percent(ours.reclaimed_percent.cpu, 0)} of requests"),
         (
             approximate_bytes(ours.reclaimed.memory_bytes),
-            f"reclaimed: {_percent(ours.reclaimed_percent.memory, 0)} of memory requests",
+            f"reclaimed, {_percent(ours.reclaimed_percent.memory, 0)} of requests",
         ),
         (
             _percent(ours.violations_percent.cpu, 2),
-            f"of CPU forecasts outgrown; {100 * summary.risk:g}% allowed",
+            f"CPU violations, {100 * summary.risk:g}% allowed",
         ),
         (f"{ours.evictions:,}", f"Mid evictions in {ours.mid_core_hours:,.0f} core-hours"),
     ]

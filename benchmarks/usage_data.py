@@ -62,3 +62,8 @@ def deal(pool, nodes, random, size=NODE):
     workloads = np.array(workloads)
     ids = np.arange(len(workloads))
     return Pods(ids, workloads, np.array(node_rows), pool.usage[0, workloads], pool.requests[workloads])
+
+
+def show(figure, value, target="", met=None):
+    verdict = "" if met is None else "met" if met else "MISSED"
+    print(f"  {figure:<64}{value:>9.2f}   {target:<14}{verdict}".rstrip(), flush=True)

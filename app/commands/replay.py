@@ -59,6 +59,8 @@ def command(
     """Show what Sublet would have offered, and risked, on recorded usage. Needs no cluster."""
     if [file is not None, sample, prometheus is not None].count(True) != 1:
         raise SubletError("give one of FILE, --prometheus URL and --sample")
+    if not 0.0001 <= risk <= 0.5:
+        raise SubletError(f"--risk is {risk:g}; give a share from 0.0001 to 0.5, such as 0.01 for 1%")
     settings = {"risk": risk, "horizon": horizon, "profilePeriod": profile_period}
     policy = COLOCATION.overlay(_DEFAULTS, settings, "replay")
     node_size, request = (

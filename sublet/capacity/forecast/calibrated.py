@@ -1,6 +1,7 @@
 """The default forecast: a pure function of the reports, the profiles and the stored calibration."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from sublet.capacity.forecast.arrays import Floats, share
 from sublet.capacity.forecast.features import Feature, Outlooks
@@ -8,6 +9,7 @@ from sublet.capacity.forecast.sums import ProfileSums
 from sublet.model.outlook import FORECAST_VERSION, Calibration, ResourceCalibration
 
 INPUTS = len(Feature)
+CORRECTION_RANGE = (-0.3, 1.0)  # the forecast is multiplied by e to this power
 
 
 def calibrated_peak(outlooks: Outlooks, sums: ProfileSums, calibration: Calibration) -> Floats:
@@ -48,12 +50,15 @@ def initial_calibration(risk: float, horizon_s: float) -> Calibration:
 
 def usable_calibration(saved: Calibration | None, risk: float, horizon_s: float) -> Calibration:
     """`saved` if this version made it for this risk and horizon, else the cautious start."""
-    fits = (
-        saved is not None
-        and (saved.version, saved.risk, saved.horizon_seconds) == (FORECAST_VERSION, risk, round(horizon_s))
-        and len(saved.cpu.weights) == len(saved.memory.weights) == INPUTS
-    )
-    return saved if saved is not None and fits else initial_calibration(risk, horizon_s)
+    start = initial_calibration(risk, horizon_s)
+    if saved is None or replace(saved, cpu=start.cpu, memory=start.memory) != start:
+        return start
+    return saved if _is_sound(saved.cpu) and _is_sound(saved.memory) else start
+
+
+def _is_sound(saved: ResourceCalibration) -> bool:
+    lowest, highest = CORRECTION_RANGE
+    return len(saved.weights) == INPUTS and min(saved.weights) >= 0 and lowest <= saved.correction <= highest
 
 
 def risk_seen(calibration: Calibration) -> Floats:

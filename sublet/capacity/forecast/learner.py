@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import astuple, replace
 
 from sublet.capacity.forecast.arrays import DAY, HOUR, Floats, Rows
-from sublet.capacity.forecast.calibrated import INPUTS, model_inputs, usable_calibration
+from sublet.capacity.forecast.calibrated import CORRECTION_RANGE, INPUTS, model_inputs, usable_calibration
 from sublet.capacity.forecast.examples import Examples
 from sublet.capacity.forecast.features import Feature, Outlooks
 from sublet.capacity.forecast.sums import ProfileSums
@@ -16,7 +16,6 @@ from sublet.model.outlook import Calibration, ResourceCalibration
 
 WINDOWS_PER_HORIZON = 12
 REFIT_SECONDS = 12 * HOUR
-CORRECTION_RANGE = (-0.3, 1.0)
 CORRECTION_PER_HOUR = 0.05  # if every forecast were outgrown
 AIM = 0.75  # of the risk: the promise is "at most", and a month's rate scatters around what is aimed at
 RISK_MEMORY_SECONDS = 7 * DAY

@@ -32,7 +32,7 @@ class Series:
         self.slot = 0  # the newest slot, counted from the epoch
         self.means: Floats = np.zeros((0, 2, SLOTS), np.float32)
         self.node: Rows = np.zeros(0, np.intp)
-        self.observed_slots: Rows = np.zeros(0, np.intp)
+        self.observed_slots: Rows = np.zeros(0, np.intp)  # since the row's first sample, gaps included
         self._samples: Rows = np.zeros(0, np.intp)  # how many the newest slot is the mean of
         self._peak_day: Floats = np.zeros((0, 2))
         self._peak_week: Floats = np.zeros((0, 2))
@@ -71,10 +71,10 @@ class Series:
         """Take in one sample of every attached row."""
         if (slot := int(now // SLOT_SECONDS)) != self.slot:
             self._advance(slot, rows, usage)
-        observed, samples = self.observed_slots[rows], self._samples[rows] + 1
-        if not observed.all():
-            self.means[rows[observed == 0]] = usage[observed == 0, :, None]
-        self.observed_slots[rows], self._samples[rows] = observed + (samples == 1), samples
+        if (unseen := self.observed_slots[rows] == 0).any():
+            self.means[rows[unseen]] = usage[unseen, :, None]
+            self.observed_slots[rows[unseen]] = 1
+        self._samples[rows] = samples = self._samples[rows] + 1
 
         newest = self.means[:, :, self._end - 1]
         newest[rows] = mean = usage + (newest[rows] - usage) * (1 - 1 / samples[:, None])
@@ -123,11 +123,11 @@ class Series:
             self.slot += 1
             if self.slot % HOUR_SLOTS == 0:
                 self._begin_hour()
+            self.observed_slots += self.observed_slots > 0
             newest = self.means[:, :, self._end - 1]
             newest[:] = self.means[:, :, self._end - 1 - DAY_SLOTS]
             if self.slot < slot and opened <= HOUR_SLOTS:  # a slow sampler: its sample stands for these too
                 newest[rows] = usage
-                self.observed_slots[rows] += self.observed_slots[rows] > 0
         if opened > 1:
             self._changed.update(range(self._nodes))
         self._samples[:] = 0

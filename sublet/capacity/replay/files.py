@@ -113,7 +113,7 @@ def _csv(path: Path, head: bytes) -> pa.Table:
                 skip_rows=number + 1, column_names=[str(at) for at in range(len(header))]
             ),
             pyarrow.csv.ParseOptions(
-                separator, newlines_in_values=True, invalid_row_handler=_skip_if_no_data
+                delimiter=separator, newlines_in_values=True, invalid_row_handler=_skip_if_no_data
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(places, pa.string()),

@@ -83,7 +83,7 @@ def build_trace(samples: Samples, node_size: Amount = (None, None), request: Amo
             )
     if len(rows.times) * len(nodes) > MAX_NODE_STEPS:
         raise SubletError(
-            f"{len(nodes):,} nodes over {len(rows.times):,} steps is more than {MAX_NODE_STEPS:,} node-steps; "
+            f"{len(nodes):,} nodes over {len(rows.times):,} steps is over {MAX_NODE_STEPS:,} node-steps; "
             "replay a shorter time, or one node pool at a time"
         )
     pod = np.repeat(np.arange(len(born), dtype=np.int32), lives.last - lives.first + 1)
