@@ -49,7 +49,7 @@ class History:
             with unfinished.open("wb") as file:
                 file.write(content)
                 file.flush()
-                os.fsync(file.fileno())
+                os.fsync(file.fileno())  # unlike the agent's other state, this must outlive a host crash
             unfinished.replace(self._file)
         finally:
             unfinished.unlink(missing_ok=True)

@@ -45,10 +45,23 @@ class Columns(NamedTuple):
 
 def _blank() -> Columns:
     """The one row of a node that we know nothing about."""
-    pair, day, unlimited = np.zeros((1, 2)), np.ones((1, SLOTS, 2), np.float32), np.full((1, 4), np.inf)
+    nothing, unlimited = np.zeros((1, 2)), np.full((1, 4), np.inf)
+    full_day = np.ones((1, SLOTS, 2), np.float32)
     return Columns(
-        *(np.array([_UNMANAGED]), np.array([np.inf]), pair + 1, pair, pair, pair, pair, unlimited, unlimited),
-        *(np.zeros((1, 4), bool), np.zeros(1, bool), np.zeros((1, 3)), day, day),
+        standing=np.array([_UNMANAGED]),
+        stale_at=np.array([np.inf]),
+        capacity=np.ones((1, 2)),
+        ceiling=nothing,
+        measured=nothing,
+        forecast=nothing,
+        reclaimable=nothing,
+        offer=unlimited,
+        headroom=unlimited,
+        falling=np.zeros((1, 4), bool),
+        changing=np.zeros(1, bool),
+        pace=np.zeros((1, 3)),
+        firm_day=full_day,
+        whole_day=full_day,
     )
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+import numpy as np
 from msgspec import Struct
 
+from sublet.capacity.forecast.arrays import Floats, Rows
 from sublet.capacity.inputs import Inputs
 from sublet.capacity.offers import LIMITS, Limit, limiting_terms
 from sublet.capacity.standing import STANDINGS, Standing
@@ -62,24 +64,28 @@ def break_down(inputs: Inputs, nodes: Sequence[Node], now: float) -> list[Breakd
     loads, offers = found.loads, found.offers
     published, bound = ledgers(inputs.state, found.rows)
     mid_limit, batch_limit = limiting_terms(offers, found.rules)
-    shared, mid, batch = (
-        [column.astype(int).ravel().tolist() for column in columns]
-        for columns in (
-            (
-                *(loads.capacity, loads.system, loads.requested, found.occupants.sums.unknown_requests),
-                *(loads.production, loads.forecast, offers.reclaimable, offers.unallocated),
-                *(offers.mid_wanted, offers.mid_room, offers.idle, offers.mid_claim),
-                *(found.measured, loads.capacity * found.rules.mid_ceiling),
-            ),
-            (offers.mid, mid_limit, offers.mid_cap, published[:, MID], bound[:, MID]),
-            (offers.batch, batch_limit, offers.batch_cap, published[:, BATCH], bound[:, BATCH]),
-        )
-    )
-    mid_terms, batch_terms = (
-        [TierTerms(offer, LIMITS[limit], *rest) for offer, limit, *rest in zip(*tier, strict=True)]
-        for tier in (mid, batch)
-    )
-    terms = [Terms(*each) for each in zip(*shared, mid_terms, batch_terms, strict=True)]
+    mid = _tier_terms(offers.mid, mid_limit, offers.mid_cap, published[:, MID], bound[:, MID])
+    batch = _tier_terms(offers.batch, batch_limit, offers.batch_cap, published[:, BATCH], bound[:, BATCH])
+    columns = {
+        "capacity": loads.capacity,
+        "system": loads.system,
+        "requested": loads.requested,
+        "unknown_requests": found.occupants.sums.unknown_requests,
+        "production": loads.production,
+        "forecast": loads.forecast,
+        "reclaimable": offers.reclaimable,
+        "unallocated": offers.unallocated,
+        "mid_wanted": offers.mid_wanted,
+        "mid_room": offers.mid_room,
+        "idle": offers.idle,
+        "mid_claim": offers.mid_claim,
+        "load": found.measured,
+        "ceiling": loads.capacity * found.rules.mid_ceiling,
+    }
+    terms = [
+        Terms(**dict(zip(columns, values, strict=True)), mid=mid[at], batch=batch[at])
+        for at, values in enumerate(_cells(*columns.values()))
+    ]
     return [
         Breakdown(
             node.name,
@@ -92,3 +98,14 @@ def break_down(inputs: Inputs, nodes: Sequence[Node], now: float) -> list[Breakd
         )
         for at, (node, report) in enumerate(zip(nodes, found.reports, strict=True))
     ]
+
+
+def _tier_terms(offer: Floats, limit: Rows, cap: Floats, published: Floats, bound: Floats) -> list[TierTerms]:
+    cells = _cells(offer, limit, cap, published, bound)
+    return [TierTerms(amount, LIMITS[term], *rest) for amount, term, *rest in cells]
+
+
+def _cells(*columns: Floats | Rows) -> list[list[int]]:
+    """The columns' values for each node's CPU, then its memory."""
+    cells: list[list[int]] = np.stack(columns, axis=-1).astype(int).reshape(-1, len(columns)).tolist()
+    return cells

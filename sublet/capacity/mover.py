@@ -106,7 +106,7 @@ class Mover:
             elif is_movable(pods[candidate.uid]) and candidate.uid not in self._passed_over:
                 candidates.append(candidate)
         for moved, move, _ in self._moves:
-            if now - moved.at < _LANDING_SECONDS:
+            if now - moved.at < _LANDING_SECONDS and move.destination != row:
                 nodes.load[move.destination] += move.pod.usage
                 nodes.room[move.destination] -= move.pod.requests
 

@@ -67,7 +67,6 @@ def survey(inputs: Inputs, nodes: Sequence[Node], now: float) -> Survey:
 
     periods = np.array([policy.profile_period_seconds for policy in policies])
     occupants = read_occupants(inputs, names, reports, periods)
-    # Each of these is (nodes, 2); the recent ones are never below the present.
     system, production, recent_system, recent_production = (
         np.array([_usage(report) for report in reports], float).clip(0).reshape(-1, 4, 2).swapaxes(0, 1)
     )
@@ -113,6 +112,7 @@ def survey(inputs: Inputs, nodes: Sequence[Node], now: float) -> Survey:
 
 
 def _usage(report: Report | None) -> tuple[int, ...]:
+    """CPU and memory of the system, then of production; then the recent highs of all four."""
     if report is None:
         return (0,) * 8
     usage, history = report.status.usage, report.status.history
