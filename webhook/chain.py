@@ -29,6 +29,7 @@ class Chain:
         self.rules = Rules()
         self.mutations: list[Step] = []  # on creation, after translation
         self.validations: list[Step] = []
+        self.template_mutations: list[Step] = []  # given a workload's pod template, which has no namespace
 
     def mutate(self, admission: Admission) -> None:
         """Edits `admission.pod`, or raises `Refusal`."""

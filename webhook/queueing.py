@@ -27,14 +27,14 @@ from sublet.queues.tickets import (
 from sublet.queues.tracker import Tracker
 from sublet.queues.units import charge_of, format_amount
 from webhook.admission import Admission, Refusal
-from webhook.rules import Rules
+from webhook.workloads import TEMPLATE_PATHS
 
 _SERVICE_ACCOUNT = "system:serviceaccount:"
 
 
 class Queueing:
-    def __init__(self, tracker: Tracker, rules: Rules) -> None:
-        self._tracker, self._sources, self._rules = tracker, tracker.sources, rules
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker, self._sources = tracker, tracker.sources
 
     def mutate(self, admission: Admission) -> None:
         pod = admission.read()
@@ -68,12 +68,12 @@ class Queueing:
     def mutate_template(self, admission: Admission) -> None:
         """A controller creates the pods, so the template has to say who submitted the workload."""
         requester = _requester(admission)
-        if self._sources.speaks_for_others(requester) and USER_INFO in admission.annotations:
+        if self._sources.speaks_for_others(requester):
             return
         if admission.old is not None and _unstamped(admission.old) == _unstamped(admission.pod):
             # Any change to a template starts a rollout, so one that is otherwise the same keeps its stamp.
             _restore_stamp(admission, Admission(admission.old).annotations.get(USER_INFO))
-        elif USER_INFO in admission.annotations or self._would_be_queued(admission):
+        elif USER_INFO in admission.annotations or _would_be_queued(admission):
             _stamp(admission, requester)
 
     def _creator(self, pod: Pod, ticket: Ticket, requester: User) -> Pod | None:
@@ -91,9 +91,14 @@ class Queueing:
         return creator if is_its_own and creator and is_queued(creator) and not creator.finished else None
 
     def _submitter(self, pod: Pod, requester: User) -> User:
-        if not self._sources.speaks_for_others(requester):
-            return requester
-        return read_user(pod.annotations.get(USER_INFO, "")) or _account_of(pod)
+        stamped = read_user(pod.annotations.get(USER_INFO, ""))
+        if self._sources.speaks_for_others(requester):
+            return stamped or _account_of(pod)
+        # Some clusters run their controllers as the superuser, who could impersonate anyone in any case.
+        is_controller = (
+            "system:masters" in requester.groups and pod.owner and pod.owner.kind in TEMPLATE_PATHS
+        )
+        return stamped if is_controller and stamped else requester
 
     def _check_queue(self, pod: Pod, ticket: Ticket, user: User, creator: Pod | None) -> None:
         """An application's first pod decides its queue. A later one need not name it, but must be allowed."""
@@ -125,19 +130,6 @@ class Queueing:
             or quota_lines(sources.quotas_in(pod.namespace), pod)
         )
 
-    def _would_be_queued(self, template: Admission) -> bool:
-        spec, labels = template.pod["spec"], template.labels
-        namespace_labels = self._sources.state.namespace_labels(template.namespace)
-        return (
-            tier_of(labels, spec.get("priorityClassName"), spec.get("priority"))[0] is not Tier.PROD
-            or asks_for_queue(spec.get("schedulerName") or "", labels, template.annotations)
-            or any(
-                profile.matches(labels, namespace_labels)
-                and self._rules.tier_set_by(profile) is not Tier.PROD
-                for profile in self._rules.profiles.values()
-            )
-        )
-
     def _check_growth(self, old: Pod, new: Pod) -> None:
         """A resize cannot wait behind a gate, so one that does not fit is refused."""
         ask = self._tracker.engine.registry.asks.get(old.uid)
@@ -151,6 +143,14 @@ class Queueing:
                     raise Refusal(
                         f"{account.name} has no room for {wanted}; resize it when others have ended"
                     )
+
+
+def _would_be_queued(template: Admission) -> bool:
+    spec, labels = template.pod["spec"], template.labels
+    tier = tier_of(labels, spec.get("priorityClassName"), spec.get("priority"))[0]
+    return tier is not Tier.PROD or asks_for_queue(
+        spec.get("schedulerName", ""), labels, template.annotations
+    )
 
 
 def _requester(admission: Admission) -> User:

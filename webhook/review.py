@@ -12,6 +12,7 @@ from sublet.model.objects import Json, PodObject, Wire
 from webhook.admission import Admission, User
 from webhook.chain import Chain
 from webhook.patch import diff
+from webhook.workloads import TEMPLATE_PATHS, template_of
 
 ADMISSIONS = Counter("sublet_admissions_total", "Reviews answered", ["verb", "outcome"])
 _COUNTERS = {
@@ -83,6 +84,8 @@ class Reviewer:
                 response |= judge(request, admission)
                 if admission.warnings:
                     response["warnings"] = admission.warnings
+            elif verb == "mutate" and request.kind.kind in TEMPLATE_PATHS:
+                response |= self._mutate_workload(request)
         except ApiError as error:
             return refusal(body, str(error), 503)  # not the pod's fault: the failure policy decides
         except SubletError as error:
@@ -101,8 +104,17 @@ class Reviewer:
         self._chain.mutate(admission)
         sent = _decode_json(request.object)
         _withdraw_additions(admission.pod, sent)
-        operations = list(diff(sent, admission.pod))
-        return {"patchType": "JSONPatch", "patch": _encode(operations)} if operations else {}
+        return _patch(sent, admission.pod)
+
+    def _mutate_workload(self, request: Request) -> Json:
+        if request.operation not in ("CREATE", "UPDATE"):
+            return {}
+        kind, workload = request.kind.kind, _decode_json(request.object)
+        old = template_of(_decode_json(request.old_object), kind) if request.operation == "UPDATE" else None
+        admission = Admission(template_of(workload, kind), old, request.user_info)
+        for step in self._chain.template_mutations:
+            step(admission)
+        return _patch(_decode_json(request.object), workload)
 
     def _validate(self, _: Request, admission: Admission) -> Json:
         self._chain.validate(admission)
@@ -116,6 +128,11 @@ def refusal(body: bytes, message: str, code: int = 400) -> tuple[int, bytes]:
     except (ValueError, RecursionError):
         return code, _review({"uid": ""} | _denial(message, code))
     return 200 if code == 400 else code, _review({"uid": uid} | _denial(message, code))
+
+
+def _patch(sent: Json, changed: Json) -> Json:
+    operations = list(diff(sent, changed))
+    return {"patchType": "JSONPatch", "patch": _encode(operations)} if operations else {}
 
 
 def _admission_of(request: Request) -> Admission | None:

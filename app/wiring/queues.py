@@ -14,8 +14,9 @@ def wire(service: Service) -> None:
     api, chain = service.api, service.admission
     sources = Sources(service.state, chain.rules.priority_classes)
     tracker = service.part(Tracker, lambda: Tracker(sources))
-    queueing = Queueing(tracker, chain.rules)
+    queueing = Queueing(tracker)
     chain.mutations.append(queueing.mutate)
+    chain.template_mutations.append(queueing.mutate_template)
     chain.validations.append(queueing.validate)
     service.after_sync("queues", tracker.run)
     service.routes.include_router(yunikorn_routes(tracker))

@@ -54,6 +54,29 @@ items:
                 keys.exists(key, key.matches('(koordinator[.]sh|sublet[.]dev|yunikorn[.]apache[.]org)/|pod-group')))
               || (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
                 container.?resources.?requests.orValue({}).exists(name, name.matches('(mid|batch)-(cpu|memory)$')))
+      # A controller creates a workload's pods, so the queues write who submitted it into the template.
+      - <<: *mutate
+        name: workloads.mutate.sublet.dev
+        failurePolicy: Ignore
+        timeoutSeconds: 2
+        rules:
+          - apiGroups: ["", apps, batch]
+            apiVersions: [v1]
+            operations: [CREATE, UPDATE]
+            resources: [deployments, statefulsets, daemonsets, replicasets, replicationcontrollers, jobs, cronjobs]
+        matchConditions:
+          - name: not-a-controller
+            expression: >-
+              !request.userInfo.username.matches('^system:(serviceaccount:kube-system:|kube-controller-manager$)')
+              && !('system:masters' in request.userInfo.?groups.orValue([]) && has(object.metadata.ownerReferences))
+          - name: its-pods-are-queued
+            expression: >-
+              [object.spec.?jobTemplate.?spec.orValue(object.spec).?template.orValue({})].exists(pod,
+                [pod.?metadata.?labels[?'koordinator.sh/priority-class'], pod.?spec.?priorityClassName].exists(name,
+                  name.orValue('') in ['koord-mid', 'koord-batch', 'koord-free'])
+                || pod.?spec.?schedulerName.orValue('') == 'yunikorn'
+                || [pod.?metadata.?labels.orValue({}), pod.?metadata.?annotations.orValue({})].exists(keys,
+                  keys.exists(key, key.startsWith('yunikorn.apache.org/'))))
   - apiVersion: admissionregistration.k8s.io/v1
     kind: MutatingWebhookConfiguration
     metadata:

@@ -1,6 +1,6 @@
 """An account is anything with a limit: a queue, a user in it, a ResourceQuota, a group, the cluster."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Literal
@@ -9,8 +9,7 @@ from sublet.model.resources import Amounts
 from sublet.queues.nodes import Nodes
 from sublet.queues.reasons import QueueReason
 from sublet.queues.seats import Seats
-from sublet.queues.shapes import Shape, Want
-from sublet.queues.units import add
+from sublet.queues.shapes import Shape, Want, total_of
 
 if TYPE_CHECKING:
     from sublet.queues.applications import Ask
@@ -78,11 +77,8 @@ class Account:
     def measure(self, shape: Shape) -> Amounts:
         return shape.charge
 
-    def total(self, wants: Iterable[Want]) -> dict[str, int]:
-        total: dict[str, int] = {}
-        for want in wants:
-            add(total, self.measure(want.shape), want.copies)
-        return total
+    def total(self, wants: Sequence[Want]) -> Amounts:
+        return total_of(wants, self.measure)
 
     def room(self, name: str, turn: Turn = Turn.OPEN) -> int:
         room = self.limit[name] - self.outside.get(name, 0) - self.used.get(name, 0)

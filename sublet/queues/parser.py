@@ -23,6 +23,7 @@ from sublet.queues.config import (
     Terms,
 )
 from sublet.queues.fields import Fields
+from sublet.queues.placement import DEFAULT_QUEUE
 from sublet.queues.properties import read_property
 from sublet.queues.units import VCORE
 
@@ -101,6 +102,8 @@ class _Parser:
         check_config(config)
         if not any(queue.acl != Acl() for queue in config.queues.values()):
             self._warnings.append("no queue has a submitacl, so every pod is refused; set root's to '*'")
+        if DEFAULT_QUEUE not in config.queues and all(rule.name == "provided" for rule in config.rules):
+            self._warnings.append(f"a pod that names no queue is refused; add {DEFAULT_QUEUE} to take those")
         return config
 
     def _node_sorting(self, partition: Fields) -> None:

@@ -14,16 +14,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from sublet.model.resources import Amounts
+from sublet.model.state import PODS
 from sublet.queues.accounts import Account
 from sublet.queues.applications import Ask
 from sublet.queues.engine import Engine
-from sublet.queues.shapes import Shape, Want, total_charge
+from sublet.queues.shapes import Shape, Want, total_of
 from sublet.queues.tree import Queue, VictimClass
 from sublet.queues.units import add, dominant_share, plus
 
 # A search is bounded, so that it cannot hold up the service. A fruitless one is repeated later.
-_SPARE_CANDIDATES = 200
-_NODES_TRIED = 12
+_SPARE_CANDIDATES = 64
+_NODES_TRIED = 8
 
 Pool = tuple[VictimClass, Queue]
 
@@ -39,23 +41,38 @@ def guarantor(leaf: Queue) -> Queue | None:
     return next((queue for queue in leaf.lineage if queue.terms.guaranteed), None)
 
 
-def is_within_guarantee(queue: Queue, wants: Iterable[Want]) -> bool:
-    need, guaranteed = total_charge(wants), queue.terms.guaranteed
+def is_within_guarantee(queue: Queue, wants: list[Want]) -> bool:
+    need, guaranteed = total_of(wants), queue.terms.guaranteed
     total = plus(plus(plus(need, queue.used), queue.kept), queue.claimed)
     return any(name in need for name in guaranteed) and all(
         total.get(name, 0) <= amount for name, amount in guaranteed.items()
     )
 
 
-def victim_pools(leaves: Iterable[Queue]) -> list[Pool]:
-    """Who might be preempted: the cheapest class first, and within it the queue that is furthest over."""
-    pools = [
+def pools_in(leaf: Queue) -> list[Pool]:
+    """The classes of which this leaf could lose a pod and keep its own guarantee."""
+    guaranteed = leaf.terms.guaranteed
+    if leaf.properties.preemption_policy == "disabled" or (guaranteed and leaf.share <= 1):
+        return []
+    return [
         (victim_class, leaf)
-        for leaf in leaves
-        if leaf.properties.preemption_policy != "disabled" and (not leaf.terms.guaranteed or leaf.share > 1)
-        for victim_class in leaf.running
+        for victim_class, asks in leaf.running.items()
+        if any(
+            _keeps_guarantee(leaf, ask.shape.charge)
+            for ask in itertools.islice(reversed(asks), _SPARE_CANDIDATES)
+        )
     ]
-    return sorted(pools, key=lambda pool: (pool[0][:2], bool(pool[1].terms.guaranteed), -pool[1].share))
+
+
+def pool_order(pool: Pool) -> tuple[object, ...]:
+    """The cheapest class first, and within it the queue that is furthest over its guarantee."""
+    victim_class, leaf = pool
+    return victim_class.cost, victim_class.priority, bool(leaf.terms.guaranteed), -leaf.share
+
+
+def _keeps_guarantee(queue: Queue, lost: Amounts) -> bool:
+    left = plus(queue.used, plus(lost, queue.leaving), -1)
+    return not any(queue.terms.guaranteed.values()) or dominant_share(left, queue.terms.guaranteed) >= 1
 
 
 def plan_preemption(
@@ -103,7 +120,7 @@ class _Search:
             return False  # no other queue's pods count there
         on_nodes = {name for account, name in lacking if account is self._engine.cluster}
         limit = _SPARE_CANDIDATES + 8 * sum(want.copies for want in wants)
-        for victim in itertools.islice(self._candidates(on_nodes - {"pods"}), limit):
+        for victim in itertools.islice(self._candidates(on_nodes - {PODS}), limit):
             if not lacking:
                 break
             helps = any(name in a.measure(victim.shape) and self._counts_in(victim, a) for a, name in lacking)
@@ -114,7 +131,7 @@ class _Search:
     def _depth(self) -> int:
         return self._ask.lane.leaf.lineage.index(self._guarantor) + 1
 
-    def _lacking(self, needs: dict[Account, dict[str, int]]) -> list[tuple[Account, str]]:
+    def _lacking(self, needs: dict[Account, Amounts]) -> list[tuple[Account, str]]:
         return [
             (account, name)
             for account, need in needs.items()
@@ -133,7 +150,9 @@ class _Search:
         for victim_class, leaf in self._pools:
             if (not holding or holding & victim_class.resources) and self._may_reach(victim_class, leaf):
                 for victim in reversed(leaf.running.get(victim_class, {})):
-                    if not self._can_lose(leaf, {}):
+                    if not _keeps_guarantee(
+                        leaf, plus(self._freed[leaf], dict.fromkeys(leaf.terms.guaranteed, 1))
+                    ):
                         break
                     if victim not in self.victims:
                         yield victim
@@ -148,19 +167,16 @@ class _Search:
             and self._fence in leaf.lineage
         )
 
-    def _can_lose(self, leaf: Queue, charge: dict[str, int]) -> bool:
-        for queue in leaf.lineage:
-            if queue.terms.guaranteed and queue not in self._ask.lane.leaf.lineage:
-                left = plus(queue.used, plus(plus(charge, queue.leaving), self._freed[queue]), -1)
-                share = dominant_share(left, queue.terms.guaranteed)
-                if any(queue.terms.guaranteed.values()) and (share < 1 or (share == 1 and not charge)):
-                    return False
-        return True
+    def _can_lose(self, victim: Ask) -> bool:
+        """Queues that hold the claimant too lose nothing on balance."""
+        return all(
+            _keeps_guarantee(queue, plus(victim.shape.charge, self._freed[queue]))
+            for queue in victim.lane.leaf.lineage
+            if queue.terms.guaranteed and queue not in self._ask.lane.leaf.lineage
+        )
 
     def _take(self, victim: Ask) -> bool:
-        if self._now < victim.refused_until or not self._can_lose(
-            victim.lane.leaf, dict(victim.shape.charge)
-        ):
+        if self._now < victim.refused_until or not self._can_lose(victim):
             return False
         self.victims[victim] = None
         self._free(victim, +1)
@@ -195,7 +211,7 @@ class _Search:
                     (victim.victim_class[:2] for victim in victims if victim.victim_class), default=()
                 )
                 options.append((costliest, len(victims), len(options), row, victims))
-                if not victims:
+                if len(victims) <= 1 and costliest[:1] <= (0,):  # nothing could be cheaper
                     break
         if not options:
             return None
@@ -210,7 +226,7 @@ class _Search:
         for pod in nodes.state.pods_on(nodes.name_of(row)):
             ask = asks.get(pod.uid)
             if pod.terminating or (ask and (ask.leaving or ask in self.victims)):
-                add(room, {**pod.requests, "pods": 1})
+                add(room, {**pod.requests, PODS: 1})
             elif ask and ask.victim_class and self._may_reach(ask.victim_class, ask.lane.leaf):
                 present.append((ask.victim_class[:2], -ask.number, ask))
         taken: list[Ask] = []

@@ -1,6 +1,7 @@
 """Which application, gang and accounts each pod belongs to."""
 
 from collections.abc import Hashable
+from functools import lru_cache, partial
 from weakref import WeakValueDictionary
 
 from sublet.model.pods import Pod
@@ -30,6 +31,7 @@ class Registry:
         self.quotas: WeakValueDictionary[tuple[str, str], Account] = WeakValueDictionary()
         self._groups: WeakValueDictionary[tuple[str, str], Group] = WeakValueDictionary()
         self._sources, self._tree, self._ledger = sources, tree, ledger
+        self._path_of = lru_cache(maxsize=4096)(partial(place_admitted, tree.config))
 
     def add(self, pod: Pod) -> Ask:
         ticket = ticket_of(pod)
@@ -78,9 +80,7 @@ class Registry:
         return application
 
     def _place(self, pod: Pod, ticket: Ticket) -> Queue:
-        path = place_admitted(
-            self._tree.config, self._sources.submission(pod.namespace, ticket.queue, ticket.user)
-        )
+        path = self._path_of(self._sources.submission(pod.namespace, ticket.queue, ticket.user))
         return self._tree.leaf(path, pod.namespace, self._sources.namespace(pod.namespace).terms)
 
     def _move(self, application: Application, leaf: Queue | None) -> None:

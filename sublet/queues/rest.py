@@ -7,7 +7,7 @@ from sublet.model.state import PODS
 from sublet.queues.applications import Application, Ask, Stage
 from sublet.queues.config import PARTITION
 from sublet.queues.engine import Engine
-from sublet.queues.shapes import total_charge
+from sublet.queues.shapes import total_of
 from sublet.queues.tree import Queue
 from sublet.queues.units import add
 
@@ -95,7 +95,7 @@ def application_document(application: Application, pods: list[Json]) -> Json:
         "finishedTime": None if application.live else _nanoseconds(application.ended_at) or None,
         "usedResource": dict(application.used),
         "pendingResource": pending,
-        "placeholderResource": total_charge(booked),
+        "placeholderResource": total_of(booked),
         "requests": requests,
         "allocations": [pod for pod in pods if "nodeId" in pod],
         "rejectedMessage": "",

@@ -1,6 +1,6 @@
 """What a pod needs. Alike pods share one `Shape`, so whatever follows from it is worked out once."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -52,8 +52,12 @@ def magnitude(charge: Amounts) -> tuple[int, int]:
     return charge.get(VCORE, 0).bit_length(), charge.get(MEMORY, 0).bit_length() // 2
 
 
-def total_charge(wants: Iterable[Want]) -> dict[str, int]:
+def total_of(
+    wants: Sequence[Want], measure: Callable[[Shape], Amounts] = lambda shape: shape.charge
+) -> Amounts:
+    if len(wants) == 1 and wants[0].copies == 1:
+        return measure(wants[0].shape)
     total: dict[str, int] = {}
     for want in wants:
-        add(total, want.shape.charge, want.copies)
+        add(total, measure(want.shape), want.copies)
     return total

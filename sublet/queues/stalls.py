@@ -38,7 +38,7 @@ def drivers_to_make_way(
         return nobody
     idle = [other for other in _drivers_without_executors(engine) if _counts_in(engine, other, account)]
     need = account.measure(executor.shape)
-    idle_use = account.total(Want(other.shape) for other in idle)
+    idle_use = account.total([Want(other.shape) for other in idle])
     # On the nodes, `used` is only what has yet to be bound.
     in_use = account.outside if account is engine.cluster else account.used
     is_busy = any(

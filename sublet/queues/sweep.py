@@ -5,7 +5,7 @@ during a pause, so each look starts from how things stand.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
 from sublet.model.durations import format_duration
@@ -14,7 +14,7 @@ from sublet.model.tiers import TIER_OF_RESOURCE
 from sublet.queues.applications import Application, Ask, Spark, Stage
 from sublet.queues.engine import Engine
 from sublet.queues.gangs import Gang, Phase
-from sublet.queues.preemption import Pool, guarantor, plan_preemption, victim_pools
+from sublet.queues.preemption import Pool, guarantor, plan_preemption, pool_order, pools_in
 from sublet.queues.reasons import QueueReason
 from sublet.queues.settling import STARTING_SECONDS
 from sublet.queues.stalls import drivers_to_make_way, is_stuck
@@ -165,12 +165,21 @@ def _preempt(engine: Engine, now: float) -> Iterator[Outcome]:
         queue = guarantor(leaf) if leaf.waiting and leaf.applications else None
         while queue is not None and queue.share < 1 and (ask := _next_claimant(leaf, now)):
             if pools is None:
-                pools = victim_pools(engine.tree.queues.values())
+                pools = yield from _victim_pools(engine)
+                continue  # the claimant may have gone meanwhile
             yield from _preempt_for(engine, ask, pools, now)
             while not engine.is_settled:
                 engine.settle_one(now)
                 yield None
         yield None
+
+
+def _victim_pools(engine: Engine) -> Generator[None, None, list[Pool]]:
+    pools: list[Pool] = []
+    for queue in list(engine.tree.queues.values()):
+        pools += pools_in(queue)
+        yield None
+    return sorted(pools, key=pool_order)
 
 
 def _next_claimant(leaf: Queue, now: float) -> Ask | None:

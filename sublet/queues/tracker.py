@@ -22,6 +22,7 @@ from sublet.queues.tickets import GATE, is_queued
 
 SWEEP_SECONDS = 1.0
 _SWEEP_SHARE = 0.05  # of one core, at most: on a large cluster, sweeps come less often
+_LONGEST_PAUSE_SECONDS = 5.0
 
 
 class Outlet(Protocol):
@@ -123,7 +124,8 @@ class Tracker:
             if (outcome := next(self._sweep)) is not None and self.outlet is not None:
                 self.outlet.carry_out(outcome)
         except StopIteration:
-            self._sweep, self._sweep_at = None, started + max(SWEEP_SECONDS, self._sweep_cost / _SWEEP_SHARE)
+            pause = min(max(SWEEP_SECONDS, self._sweep_cost / _SWEEP_SHARE), _LONGEST_PAUSE_SECONDS)
+            self._sweep, self._sweep_at = None, started + pause
         self._sweep_cost += time.monotonic() - started
         return True
 

@@ -3,13 +3,14 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from sublet.model.resources import Amounts
 from sublet.queues.accounts import Account, Cluster, Hold, Turn
 from sublet.queues.applications import Ask, Booking
 from sublet.queues.gangs import Phase
 from sublet.queues.lines import Kind
 from sublet.queues.reasons import QueueReason
-from sublet.queues.shapes import Shape, Want, magnitude, total_charge
-from sublet.queues.units import add, format_amount, format_amounts
+from sublet.queues.shapes import Shape, Want, magnitude, total_of
+from sublet.queues.units import format_amount, format_amounts, plus
 
 _SET_ASIDE = (QueueReason.EXCEEDS_LIMIT, QueueReason.FITS_NO_NODE, QueueReason.RELEASE_REFUSED)
 
@@ -49,7 +50,7 @@ def kind_of(ask: Ask) -> Kind | None:
         return None
     size: Hashable = (ask.shape.size, ask.is_driver)
     if ask.gang is not None and ask.gang.phase is Phase.FORMING:
-        size = (size, magnitude(total_charge(ask.gang.missing)))
+        size = (size, magnitude(total_of(ask.gang.missing)))
     return Kind(turn_of(ask), _starts_application(ask), size)
 
 
@@ -124,7 +125,7 @@ def _lack_of_room(ask: Ask, verdict: Verdict, what: str, cluster: Cluster) -> Wa
             continue
         need = account.total(verdict.wants)
         if booking is not None and account in booking.accounts:
-            add(need, account.measure(booking.want.shape), -1)
+            need = plus(need, account.measure(booking.want.shape), -1)
         for name, wanted in need.items():
             if name in account.limit and wanted > max(0, room := account.room(name, turn)):
                 numbers = f"{format_amount(name, max(0, room))} of {format_amount(name, account.limit[name])}"
@@ -143,7 +144,7 @@ def _lack_of_room(ask: Ask, verdict: Verdict, what: str, cluster: Cluster) -> Wa
     return None
 
 
-def _held(ask: Ask, account: Account, need: dict[str, int], verdict: Verdict) -> Wait | None:
+def _held(ask: Ask, account: Account, need: Amounts, verdict: Verdict) -> Wait | None:
     for lacks, hold in account.holds.items():
         if isinstance(lacks, str):
             competes = (
@@ -165,7 +166,7 @@ def _held(ask: Ask, account: Account, need: dict[str, int], verdict: Verdict) ->
 
 
 def _never_fits(ask: Ask, wants: list[Want], what: str, cluster: Cluster) -> Wait | None:
-    need = total_charge(wants)
+    need = total_of(wants)
     for account in ask.lane.accounts:
         for name, limit in account.limit.items():
             if need.get(name, 0) > limit:

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from sublet.model.errors import SubletError
+from sublet.model.store import Store
 from sublet.model.tiers import Tier
 from sublet.queues.sources import Sources
 from sublet.queues.tickets import GATE, USER_INFO, YUNIKORN, application_id, ticket_of
@@ -12,7 +13,6 @@ from tests.queues.world import configure, pod_group, queue, queues_yaml
 from tests.support.builders import admitted_manifest, as_pod, make_pod, make_state
 from webhook.admission import Admission, User
 from webhook.queueing import Queueing
-from webhook.rules import Rules
 
 JOB_CONTROLLER = "system:serviceaccount:kube-system:job-controller"
 SPARK = "system:serviceaccount:default:spark"
@@ -24,10 +24,9 @@ def stamp(user):
 
 class Webhook:
     def __init__(self):
-        rules = Rules()
-        self.sources = Sources(make_state(), rules.priority_classes)
+        self.sources = Sources(make_state(), Store())
         self.tracker = Tracker(self.sources)
-        self.queueing = Queueing(self.tracker, rules)
+        self.queueing = Queueing(self.tracker)
 
     def admit(self, name="p", user="ann", tier=Tier.BATCH, **fields):
         admission = Admission(admitted_manifest(name, tier=tier, **fields), user=User(username=user))

@@ -106,12 +106,13 @@ def test_a_fault_is_named_with_its_place(text, message):
 @pytest.mark.parametrize(
     ("text", "warning"),
     [
-        (queues_yaml(queue("a", max={"cpu": 4})), "write vcore"),
-        (queues_yaml(queue("a", max={"batch-cpu": 4000})), "write kubernetes.io/batch-cpu"),
-        (queues_yaml(queue("a", max={"memory": 1000})), "this is 1000 bytes"),
-        (queues_yaml(queue("a", properties={"application.sort.policy": "lifo"})), "not one of fifo"),
-        (queues_yaml(queue("a"), nodesortpolicy="binpacking"), "nodesortpolicy is ignored"),
-        (queues_yaml(queue("a"), submitacl=""), "every pod is refused"),
+        (queues_yaml(queue("default", max={"cpu": 4})), "write vcore"),
+        (queues_yaml(queue("default", max={"batch-cpu": 4000})), "write kubernetes.io/batch-cpu"),
+        (queues_yaml(queue("default", max={"memory": 1000})), "this is 1000 bytes"),
+        (queues_yaml(queue("default", properties={"application.sort.policy": "lifo"})), "not one of fifo"),
+        (queues_yaml(queue("default"), nodesortpolicy="binpacking"), "nodesortpolicy is ignored"),
+        (queues_yaml(queue("default"), submitacl=""), "every pod is refused"),
+        (queues_yaml(queue("a")), "a pod that names no queue is refused"),
     ],
 )
 def test_what_would_silently_do_nothing_is_a_warning(text, warning):
