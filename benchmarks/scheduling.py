@@ -1,6 +1,7 @@
 """Mid pods bound per second by a real kube-scheduler on 5,000 nodes, and how well they are placed."""
 
 import argparse
+import itertools
 import statistics
 import time
 from collections import Counter, defaultdict
@@ -11,6 +12,7 @@ from benchmarks import baselines
 from benchmarks.large_cluster import LargeCluster, drop_pods, seed
 from benchmarks.realistic import stored_pod
 from tests.support.control_plane import ControlPlane
+from tests.support.waiting import wait_until
 
 WORKLOADS = 10
 NONE, SUBLET, UNLISTED, PLAIN = "no extender", "Sublet", "Sublet, no shortlist", "plain FastAPI and pydantic"
@@ -32,7 +34,8 @@ class Placed(msgspec.Struct):
             node_name: str
             affinity: dict | None = None
 
-        class Metadata(msgspec.Struct):
+        class Metadata(msgspec.Struct, rename="camel"):
+            resource_version: str
             labels: dict[str, str]
 
         spec: Spec
@@ -56,24 +59,27 @@ def run(plane, namespace, count, arm, url):
     """The rate between the first and the last tenth, and the pods as they were bound."""
     plane.kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
     seed(plane, pending(namespace, count, arm))
+    last = f"metadata.name={namespace}-{count - 1:05}"
+    wait_until(lambda: plane.kube.pods(namespace, fieldSelector=last), "the API server's cache", timeout=600)
     changes = {"leaderElection": {"leaderElect": False}, "clientConnection": {"qps": 5000, "burst": 5000}}
     scheduler = plane.start_tier_scheduler(url or "", **changes, **({} if url else {"extenders": []}))
-    lines, times = [], []
-    query = {"watch": "true", "fieldSelector": "spec.nodeName!="}
-    with plane.kube.http.stream(
-        "GET", f"/api/v1/namespaces/{namespace}/pods", params=query, timeout=300
-    ) as watch:
-        for line in watch.iter_lines():
-            lines.append(line)
-            times.append(time.perf_counter())
-            if len(lines) == count:
-                break
+    times, pods = zip(*itertools.islice(bindings(plane, namespace), count), strict=True)
     scheduler.kill()
     drop_pods(plane, namespace)
     tenth = count // 10
-    return (count - 2 * tenth) / (times[-tenth] - times[tenth]), [
-        msgspec.json.decode(line, type=Placed).object for line in lines
-    ]
+    return (count - 2 * tenth) / (times[-tenth] - times[tenth]), pods
+
+
+def bindings(plane, namespace):
+    """Each pod as it is bound, and when. The API server ends a watch whose reader falls behind."""
+    query = {"watch": "true", "fieldSelector": "spec.nodeName!="}
+    while True:
+        path = f"/api/v1/namespaces/{namespace}/pods"
+        with plane.kube.http.stream("GET", path, params=query, timeout=300) as watch:
+            for line in watch.iter_lines():
+                pod = msgspec.json.decode(line, type=Placed).object
+                query["resourceVersion"] = pod.metadata.resource_version
+                yield time.perf_counter(), pod
 
 
 def quality(cluster, pods):

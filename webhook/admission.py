@@ -28,6 +28,7 @@ class Admission:
     user: User = field(default_factory=User)
     subresource: str = ""
     warnings: list[str] = field(default_factory=list)
+    _typed: PodObject | None = None
 
     @property
     def namespace(self) -> str:
@@ -50,8 +51,13 @@ class Admission:
         self.pod["metadata"]["annotations"] = self.annotations | {key: value}
 
     def read(self) -> Pod:
-        """The pod as it stands now. This costs tens of microseconds, so ask only when it is needed."""
-        return read_pod(msgspec.convert(self.pod, PodObject))
+        return read_pod(self.typed())
+
+    def typed(self) -> PodObject:
+        """The pod as it stood when first asked for, which is after translation. Later edits do not show."""
+        if self._typed is None:
+            self._typed = msgspec.convert(self.pod, PodObject)
+        return self._typed
 
 
 # A mutating step edits `admission.pod` in place, and may be given its own result again. Any step may refuse.

@@ -36,18 +36,21 @@ class Chain:
         if admission.old is not None or _is_exempt(admission):
             return
         tier = self._join_tier(admission)
+        footprint = footprint_of(admission.typed().spec)
+        if tier in TRANSLATED_TIERS:
+            # Judged here, so that the API server need not call again for a pod that is still as we left it.
+            _refuse(faults_as_written(admission.typed()))
+            # The API server would refuse this before validation could say why.
+            if limit_ranges := self.rules.limit_ranges_in(admission.namespace):
+                _refuse([*conflicts(limit_ranges), *excesses(limit_ranges, tier, footprint)])
         for step in self.mutations:
             step(admission)
-        footprint = footprint_of(msgspec.convert(admission.pod, PodObject).spec)
         choose_scheduler(admission.pod["spec"], tier, footprint)
-        # The API server would refuse this before validation could say why.
-        if tier in TRANSLATED_TIERS and (limit_ranges := self.rules.limit_ranges_in(admission.namespace)):
-            _refuse([*conflicts(limit_ranges), *excesses(limit_ranges, tier, footprint)])
 
     def validate(self, admission: Admission) -> None:
         if _is_exempt(admission):
             return
-        pod = msgspec.convert(admission.pod, PodObject)
+        pod = admission.typed()
         if admission.old is not None:
             _refuse(faults_of_update(msgspec.convert(admission.old, PodObject), pod, admission.user.username))
         else:

@@ -16,17 +16,11 @@ from webhook.admission import Admission
 from webhook.chain import Chain
 from webhook.patch import diff
 from webhook.rules import Rules, shipped_priority_classes
+from webhook.workloads import TEMPLATE_PATHS
 
 T = TypeVar("T")
 
-_TEMPLATE = ("spec", "template")
-_POD_PATHS: dict[str, tuple[str, ...]] = {
-    "Pod": (),
-    "CronJob": ("spec", "jobTemplate", *_TEMPLATE),
-    **dict.fromkeys(
-        ("Deployment", "StatefulSet", "Job", "DaemonSet", "ReplicaSet", "ReplicationController"), _TEMPLATE
-    ),
-}
+_POD_PATHS = {"Pod": (), **TEMPLATE_PATHS}
 _RULE_KINDS = ("Namespace", "PriorityClass", "LimitRange", "ClusterColocationProfile")
 _KIND_BY_LETTERS = {kind.lower(): kind for kind in (*_POD_PATHS, *_RULE_KINDS, "List")}
 

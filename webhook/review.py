@@ -131,7 +131,7 @@ def refusal(body: bytes, message: str, code: int = 400) -> tuple[int, bytes]:
 
 
 def _patch(sent: Json, changed: Json) -> Json:
-    operations = list(diff(sent, changed))
+    operations = diff(sent, changed)
     return {"patchType": "JSONPatch", "patch": _encode(operations)} if operations else {}
 
 

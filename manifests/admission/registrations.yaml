@@ -18,6 +18,7 @@ items:
         admissionReviewVersions: [v1]
         clientConfig:
           service: {namespace: sublet-system, name: sublet, path: /mutate}
+          url: null # so that applying again undoes --webhook-url
         rules:
           - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
         namespaceSelector: &not-exempt
@@ -94,6 +95,7 @@ items:
         admissionReviewVersions: [v1]
         clientConfig:
           service: {namespace: sublet-system, name: sublet, path: /validate}
+          url: null
         rules:
           - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, pods/resize]}
         namespaceSelector: *not-exempt
@@ -109,6 +111,18 @@ items:
                   || pod.spec.?priorityClassName.orValue('') != 'koord-prod'
                     && pod.metadata.?labels[?'koordinator.sh/qosClass'].hasValue()
                     && pod.spec.?priority.orValue(0) / 1000 in [3, 5, 7])))
+          - name: not-as-our-mutation-left-it
+            # /mutate has judged such a pod already, and a second call would slow every creation.
+            expression: >-
+              !(oldObject == null && object.spec.?priority.orValue(0) < 0 && !has(object.spec.resources)
+                && object.metadata.?annotations[?'sublet.dev/admission'].hasValue()
+                && object.metadata.?labels[?'koordinator.sh/priority-class'].orValue('')
+                  + '/' + object.metadata.?labels[?'koordinator.sh/qosClass'].orValue('')
+                  in ['koord-mid/LS', 'koord-mid/BE', 'koord-batch/BE']
+                && (object.spec.containers + object.spec.?initContainers.orValue([])).all(container,
+                  (object.metadata.labels['koordinator.sh/qosClass'] == 'BE' ? ['requests', 'limits'] : ['requests'])
+                    .all(list, container.?resources[?list].?cpu.orValue('') == '0'
+                      && container.?resources[?list].?memory.orValue('') == '0')))
           - &concerns-us
             # Any other update, such as removing a finalizer, goes through while Sublet is down.
             name: creates-resizes-or-changes-our-keys

@@ -12,13 +12,19 @@ import pytest
 from app.tls import authority
 from sublet.model.tiers import BATCH_CPU, Tier
 from tests.support.builders import as_pod, container, pod_manifest
+from tests.support.kube import Refused
 from tests.support.waiting import wait_until
 
 
 class Injector(BaseHTTPRequestHandler):
     def do_POST(self):
         review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        pod = review["request"]["object"]
         patch = [{"op": "add", "path": "/spec/containers/-", "value": container("proxy", {"cpu": "100m"})}]
+        if pod["metadata"]["name"] == "stubborn":
+            patch = [{"op": "add", "path": "/spec/containers/0/resources/requests/cpu", "value": "1"}]
+        elif len(pod["spec"]["containers"]) > 1:
+            patch = []
         encoded = base64.b64encode(json.dumps(patch).encode()).decode()
         response = {
             "uid": review.pop("request")["uid"],
@@ -50,7 +56,7 @@ def injector(tmp_path):
         server.shutdown()
 
 
-def test_a_sidecar_from_a_later_webhook_is_translated(installed, injector):
+def test_what_a_later_webhook_adds_is_translated_or_refused(installed, injector):
     installed.start_sublet()
     hook = {
         "name": "inject.example.com",
@@ -59,6 +65,7 @@ def test_a_sidecar_from_a_later_webhook_is_translated(installed, injector):
             {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
         ],
         "sideEffects": "None",
+        "reinvocationPolicy": "IfNeeded",
         "admissionReviewVersions": ["v1"],
     }
     path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
@@ -70,3 +77,5 @@ def test_a_sidecar_from_a_later_webhook_is_translated(installed, injector):
 
     pod = wait_until(injected)
     assert (pod["status"]["qosClass"], as_pod(pod).requests[BATCH_CPU]) == ("BestEffort", 1100)
+    with pytest.raises(Refused, match="after Sublet's webhook last saw it"):
+        installed.kube.create(pod_manifest("stubborn", tier=Tier.MID), dryRun="All")
