@@ -54,10 +54,13 @@ class Admission:
         return read_pod(self.typed())
 
     def typed(self) -> PodObject:
-        """The pod as it stood when first asked for, which is after translation. Later edits do not show."""
+        """The steps share one reading, so it does not show their edits until `read_anew`."""
         if self._typed is None:
             self._typed = msgspec.convert(self.pod, PodObject)
         return self._typed
+
+    def read_anew(self) -> None:
+        self._typed = None
 
 
 # A mutating step edits `admission.pod` in place, and may be given its own result again. Any step may refuse.

@@ -46,6 +46,7 @@ class Chain:
         for step in self.mutations:
             step(admission)
         choose_scheduler(admission.pod["spec"], tier, footprint)
+        admission.read_anew()
 
     def validate(self, admission: Admission) -> None:
         if _is_exempt(admission):
