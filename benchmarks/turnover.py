@@ -18,7 +18,7 @@ from sublet.capacity.placement import node_days, overloaded, placement_scores
 from sublet.capacity.profiles import SLOTS
 from sublet.capacity.replay import koordinator
 from sublet.capacity.replay.forecasting import Forecasts
-from sublet.capacity.replay.scoring import WARM_UP_SECONDS
+from sublet.capacity.replay.scoring import WARM_UP_SECONDS, Outcomes
 from sublet.capacity.replay.tenants import THRESHOLDS, victims
 from sublet.capacity.replay.trace import Pods
 from sublet.model.policy.colocation import ColocationPolicy, Method
@@ -29,7 +29,8 @@ NODES = 24
 POLICY = ColocationPolicy()
 RULES = rules_of(POLICY, THRESHOLDS)
 CAPACITY = np.tile(NODE, (NODES, 1))
-HOT = NODE * (THRESHOLDS.ls_cpu_evict_threshold_percent, THRESHOLDS.memory_evict_threshold_percent) / 100
+HOT = NODE * (0.75, 0.80)  # as Koordinator's descheduler has it
+EVICTING = NODE * (THRESHOLDS.ls_cpu_evict_threshold_percent, THRESHOLDS.memory_evict_threshold_percent) / 100
 PERIOD = POLICY.profile_period_seconds
 
 
@@ -42,6 +43,7 @@ class LeastAllocated:
 
     def __init__(self, workloads, step_s):
         self.forecasts, self.step_s = Forecasts(NODES, workloads, step_s, POLICY), step_s
+        self.forecasted = []
 
     def offer(self, now, production, mid):
         self.forecasts.step(now, production)
@@ -49,6 +51,7 @@ class LeastAllocated:
         requested, bound = self.forecasts.sums.requests, total(mid, mid.requests)
         loads = Loads(CAPACITY, 0 * CAPACITY, requested, self.forecast, used, bound, total(mid, mid.usage))
         self.load = used + loads.mid_used
+        self.forecasted.append(np.array([self.forecast, used, requested]))
         return compute_offers(loads, RULES).mid
 
     def choose(self, workload, requests, is_mid, fits, free_share):
@@ -73,11 +76,13 @@ class Koordinator(LiveLoad):
 
     def __init__(self, workloads, step_s):
         self.forecasts = koordinator.KoordinatorForecast(NODES)
+        self.forecasted = []
 
     def offer(self, now, production, mid):
         used, requested = total(production, production.usage), total(production, production.requests)
         self.load = used + total(mid, mid.usage)
         forecast = self.forecasts.step(now, production, used, requested)
+        self.forecasted.append(np.array([forecast, used, requested]))
         return koordinator.mid_offer(CAPACITY, requested, forecast, self.load)
 
 
@@ -125,16 +130,21 @@ class Cluster:
             alive = np.flatnonzero((scenario.first <= step) & (step <= scenario.last))
             production, mid = (self._pods(step, alive, is_mid) for is_mid in (False, True))
             load = total(production, production.usage) + total(mid, mid.usage)
-            hot = (load >= HOT).any(axis=1)
-            evicted = self._evict(step, mid, load, hot)
-            offer = self.policy.offer(now, production, mid) * ~hot[:, None]
+            pressed = (load >= EVICTING).any(axis=1)
+            evicted = self._evict(step, mid, load, pressed)
+            offer = self.policy.offer(now, production, mid) * ~pressed[:, None]
             ledgers = (CAPACITY, total(production, production.requests)), (offer, total(mid, mid.requests))
             self._schedule(step, alive[self.node[alive] < 0], ledgers)
             if now - self.pool.times[0] >= WARM_UP_SECONDS:
-                tally["hot"] += hot.sum() * hours
+                tally["hot"] += (load >= HOT).any(axis=1).sum() * hours
+                tally["evicting"] += pressed.sum() * hours
                 tally["evictions"] += evicted
                 tally["served"] += mid.requests[:, 0].sum() / 1000 * hours
                 tally["production"] += production.requests[:, 0].sum() / 1000 * hours
+        forecast, usage, requests = np.swapaxes(self.policy.forecasted, 0, 1)
+        outcomes = Outcomes(self.pool.times, usage, requests, POLICY.horizon_seconds)
+        tally["violations"] = outcomes.violated(forecast)[outcomes.scored, :, 0].sum()
+        tally["forecasts"] = outcomes.judged[outcomes.scored, :, 0].sum()
         return tally
 
     def _pods(self, step, alive, is_mid):
@@ -145,9 +155,9 @@ class Cluster:
         )
         return Pods(ids, scenario.workload[ids], self.node[ids], usage, scenario.requests[ids])
 
-    def _evict(self, step, mid, load, hot):
+    def _evict(self, step, mid, load, pressed):
         evicted = []
-        for node in np.flatnonzero(hot):
+        for node in np.flatnonzero(pressed):
             here = np.flatnonzero(mid.node == node)
             tenants = [Tenant(str(mid.id[at]), Tier.MID, False, *map(int, mid.usage[at])) for at in here]
             evicted += [int(victim.uid) for victim in victims(NODE, load[node], tenants, self.pool.step_s)]
@@ -174,13 +184,12 @@ def report(tallies):
     def rate(tally):
         return 1000 * tally["evictions"] / max(tally["served"], 1)
 
-    print(
-        f"  {'':<16}{'Prod core-h':>13}{'Mid core-h':>13}{'evictions':>11}{'per 1,000':>11}{'hot node-h':>12}"
-    )
+    print(f"{'Prod core-h':>31}   Mid core-h  evictions  per 1,000  hot node-h  evicting h  violations")
     for kind, tally in tallies.items():
         print(
             f"  {kind.__name__:<16}{tally['production']:>13,.0f}{tally['served']:>13,.0f}"
             f"{tally['evictions']:>11,}{rate(tally):>11.2f}{tally['hot']:>12.1f}"
+            f"{tally['evicting']:>12.1f}{100 * tally['violations'] / tally['forecasts']:>11.2f}%"
         )
     ours = tallies[Sublet]
     for figure, mine, theirs, most in (

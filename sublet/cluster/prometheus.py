@@ -8,13 +8,13 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
-from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from sublet.cluster.addresses import Address
 from sublet.model.errors import SubletError, quoted
 
 MAX_ANSWER_BYTES = 512 * 2**20
@@ -57,17 +57,10 @@ class Prometheus:
     """The URL may hold a path prefix, and `user:password@` for basic authentication."""
 
     def __init__(self, url: str, token: str | None = None) -> None:
-        try:
-            parts = urlsplit(url.strip())
-        except ValueError:
-            parts = urlsplit("")
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise PrometheusError("the Prometheus address is not a URL; write it like http://localhost:9090")
-        if token and "@" in parts.netloc:
+        address = Address.parse(url, "Prometheus", "http://localhost:9090")
+        if token and address.url != address.shown:
             raise PrometheusError("Prometheus is given both a token and a password; keep one")
-        parts = parts._replace(path=parts.path.rstrip("/"), query="", fragment="")
-        self._url = parts.geturl()
-        self.address = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()  # safe to show
+        self._url, self.address = address.url, address.shown
         self._headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
 
     async def __aenter__(self) -> Self:
