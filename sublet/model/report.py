@@ -22,7 +22,7 @@ EXCLUDE_LABEL = "sublet.dev/exclude"
 RESTORE_ANNOTATION = "sublet.dev/restore"
 
 
-class _Wire(Struct, frozen=True, rename="camel", omit_defaults=True):
+class _Wire(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     pass
 
 
