@@ -1,6 +1,6 @@
 """Mid evictions and hot nodes while pods arrive, leave and roll out.
 
-python -m benchmarks.turnover [FILE...] [--mid-share 0.4]
+python -m benchmarks.turnover [FILE...] [--mid-share 0.6]
 
 Every policy meets the same pods and the agent's eviction rule. The baselines are re-implemented. The two
 placement baselines get Sublet's offers, so only placement differs. Sublet's rebalancing is left out.
@@ -205,7 +205,7 @@ def report(tallies):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--mid-share", type=float, default=0.4, help="of the cluster's CPU that Mid asks for")
+    parser.add_argument("--mid-share", type=float, default=0.6, help="of the cluster's CPU that Mid asks for")
     options = parser.parse_args()
     tallies = {kind: Counter() for kind in (Sublet, Koordinator, LeastAllocated, LiveLoad)}
     print(

@@ -130,13 +130,22 @@ def _csv(path: Path, head: bytes) -> pa.Table:
                 )
             batches.append(batch)
     table = pa.Table.from_batches(batches, reader.schema).rename_columns(list(found))
-    repeated_header = pc.equal(table["time_s"], found["time_s"]).fill_null(False)  # files joined with `cat`
-    return table.filter(pc.invert(repeated_header)) if pc.any(repeated_header).as_py() else table
+    return _without_headers_and_total(table, found["time_s"])
+
+
+def _without_headers_and_total(table: pa.Table, time_header: str) -> pa.Table:
+    """Files joined with `cat` repeat the header, and a spreadsheet may add up its columns in one last row."""
+    dropped = pc.equal(table["time_s"], time_header).fill_null(False)
+    totals = pc.is_in(pc.utf8_lower(table["workload"]), pa.array(["total", "grand total", "sum"]))
+    if pc.sum(totals).as_py() == 1:  # a workload of that name would have more samples
+        dropped = pc.or_(dropped, totals)
+    return table.filter(pc.invert(dropped)) if pc.any(dropped).as_py() else table
 
 
 def _skip_if_no_data(row: pyarrow.csv.InvalidRow) -> str:
     """A row with another number of cells is let through only if it is blank, a comment or a lone remark."""
-    is_remark = row.actual_columns == 1 or row.text.startswith("#")
+    is_prose = row.actual_columns == 1 and sum(map(row.text.count, _SEPARATORS)) < len(REQUIRED) - 1
+    is_remark = is_prose or row.text.startswith("#")
     return "skip" if is_remark or not row.text.strip(_SEPARATORS + ' "') else "error"
 
 
