@@ -60,8 +60,7 @@ spec:
           volumeMounts:
             - {name: scratch, mountPath: /tmp}
         - name: scheduler
-          # Keep this at the cluster's own minor version, or one below.
-          image: registry.k8s.io/kube-scheduler:v1.34.3
+          image: registry.k8s.io/kube-scheduler
           command: [kube-scheduler, --config=/etc/sublet/sublet-scheduler.yaml]
           resources:
             requests: {cpu: 100m, memory: 128Mi}
