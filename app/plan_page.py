@@ -57,7 +57,7 @@ def _chart(model: Microservice, planned: MicroservicePlan, percentile: float) ->
     lines = [
         Line("traces", windows.loads, windows.latencies, "dots", colour=0),
         Line("fit", loads, curve.latency(loads, model.host), colour=1),
-        Line("plan", [planned.load], [planned.predicted_ms], "dots", colour=2),
+        Line("planned load", [planned.load] * 2, [0, planned.predicted_ms], "dashed", colour=2),
     ]
     return line_chart(
         model.name, lines, x_label="calls per second and replica", y_label=f"p{percentile:g}, ms"

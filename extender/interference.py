@@ -31,7 +31,7 @@ class InterferenceAdvisor(Advisor):
         known = ~np.isnan(slowdown)
         if not known.any():
             return None
-        return 1 - np.where(known, slowdown, slowdown[known].mean()).clip(0, 1)
+        return np.asarray(1 - np.where(known, slowdown, slowdown[known].mean()).clip(0, 1))
 
     def _objective_changed(self, old: LatencyObjective | None, new: LatencyObjective | None) -> None:
         if old is not None:

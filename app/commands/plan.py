@@ -104,6 +104,12 @@ def command(
         measured, sampling=sampling, replicas=counts("--traced-replicas", traced_replicas, traced)
     )
     traffic = sort_traffic(requests, readings)
+    if left_out := len(requests) - sum(len(each.requests) for each in traffic):
+        print(
+            f"sublet: {left_out} traces are left out, being of none of the {len(traffic)} commonest types;  "
+            "name root spans after routes, not URLs",
+            file=sys.stderr,
+        )
     if not slo:
         _print_traffic(traffic, percentile, output)
         return

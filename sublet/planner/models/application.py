@@ -97,7 +97,7 @@ def learn(traffic: Sequence[Traffic], readings: Readings, percentile: float) -> 
     request_types = {}
     firsts = np.split(calls.first, np.cumsum([len(each.requests) for each in traffic])[:-1])
     for each, fan_out, first in zip(traffic, fan_outs, firsts, strict=True):
-        usable = np.flatnonzero(calls.trusted[first] & ~np.isnan(calls.tail[first]))
+        usable = np.flatnonzero(calls.trusted[first] & (each.rate.at(calls.time[first]) > 0))
         graph, shapes = (
             _trace_shapes(each, usable, first, calls) if len(usable) >= FEWEST_TRACES else (None, None)
         )
@@ -157,5 +157,7 @@ def _trace_shapes(traffic: Traffic, usable: Ints, first: Ints, calls: _Calls) ->
     # A stage that a request skipped counts as usual, or the graph a request took would pass for strain.
     usual = np.nansum(tails, axis=1) / np.maximum((~np.isnan(tails)).sum(axis=1), 1)
     strain = np.where(np.isnan(tails), usual[:, None], tails).sum(axis=0)
-    order = np.argsort(strain, kind="stable")
+    # Blurred, so that a replay draws on all the times that were much alike, not on one stretch of them.
+    strain *= np.random.default_rng(0).uniform(0.97, 1.03, len(strain))
+    order = np.argsort(strain)
     return graph, Shapes(np.ascontiguousarray(shares[:, order]), stretch[order], strain[order])

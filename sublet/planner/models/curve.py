@@ -7,10 +7,11 @@ import numpy as np
 from sublet.planner.arrays import Floats, Ints, split_by
 from sublet.planner.models.least_squares import nonnegative_least_squares
 
-_CALLS_PER_WINDOW = 100
-_MOST_WINDOWS = 150
+_FEWEST_CALLS = 50  # in a window
+_TAIL_CALLS = (5, 12)  # above the percentile in a window: with few calls to share out, and with many
+_WINDOWS = (16, 150)  # as many as are wanted, and the most
 _FOLDS = 4
-_KNOTS = np.array([0.4, 0.7, 0.99])  # as quantiles of the loads seen; queues bend late
+_KNOTS = np.array([0.25, 0.45, 0.6, 0.75, 0.99])  # as quantiles of the loads seen; queues bend late
 _NARROWEST_LOAD_RATIO = 1.2
 _NARROWEST_UTILISATION = 0.1
 SHORTEST_LATENCY_MS = 1e-3
@@ -70,7 +71,7 @@ class Fit:
 
 def group_calls(loads: Floats, hosts: Floats, latencies: Floats, percentile: float) -> tuple[Windows, Ints]:
     """Windows of calls that are in time order, and the window of each call (-1 if too few were like it)."""
-    fewest = min(_CALLS_PER_WINDOW // 2, len(loads))
+    fewest = min(_FEWEST_CALLS, len(loads))
     position = np.column_stack([np.log(loads) / 0.06, np.nan_to_num(hosts) / 0.1])
     position -= position.min(axis=0)
     for width in 2.0 ** np.arange(12):  # coarser cells until most calls have company
@@ -78,7 +79,8 @@ def group_calls(loads: Floats, hosts: Floats, latencies: Floats, percentile: flo
         _, cells, sizes = np.unique(cells, return_inverse=True, return_counts=True)
         if sizes[sizes >= fewest].sum() >= 0.7 * len(loads):
             break
-    size = max(_CALLS_PER_WINDOW * 5 / (100 - percentile), len(loads) / _MOST_WINDOWS)
+    smallest, ample = (count * 100 / (100 - percentile) for count in _TAIL_CALLS)
+    size = max(smallest, min(ample, len(loads) / _WINDOWS[0]), len(loads) / _WINDOWS[1])
     groups = [
         group
         for cell in split_by(cells, np.argsort(cells, kind="stable"))

@@ -11,6 +11,7 @@ from sublet.planner.traces.requests import Request
 
 MAX_STAGES = 2000
 _RAREST_STAGE = 0.01
+_STEPS_COMPARED = 8  # a loop of a thousand calls must not cost a million comparisons
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,10 +107,11 @@ def _vote_steps(callees: list[int], starts: Floats, ends: Floats) -> tuple[tuple
     steps: list[list[int]] = []
     extents = np.full((2, len(callees), starts.shape[1]), np.nan)
     for callee in sorted(callees, key=lambda callee: np.nanmedian(starts[callee])):
-        opened, closed = extents[:, : len(steps)]
+        first = max(len(steps) - _STEPS_COMPARED, 0)
+        opened, closed = extents[:, first : len(steps)]
         apart = ((starts[callee] >= closed) | (ends[callee] <= opened)).sum(axis=1)
         together = ((starts[callee] < closed) & (ends[callee] > opened)).sum(axis=1)
-        step = next(iter(np.flatnonzero(together >= apart)), len(steps))
+        step = next(iter(first + np.flatnonzero(together >= apart)), len(steps))
         if step == len(steps):
             steps.append([])
         steps[step].append(callee)

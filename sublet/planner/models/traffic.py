@@ -58,5 +58,7 @@ def _traffic(name: str, requests: list[Request], readings: Readings, breaks: Flo
             if sampling.min() == 1
             else f"traces, sampled at {sampling.mean():.3g}"
         )
+        if not rate.values.any():
+            source = "nothing: too few traces"
     latencies = np.array([request.latency_ms for request in requests])
     return Traffic(name, requests, rate, source, float(np.quantile(rate.at(times), 0.95)), latencies)

@@ -35,6 +35,7 @@ class PlanReason(Reason):
     LEFT_ALONE = "DeploymentLeftAlone"
     SCALED_UP = "ScaledUp"
     SCALED_DOWN = "ScaledDown"
+    INVALID_SETTINGS = "InvalidPlannerSettings"
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,13 +106,14 @@ def decide(
                     since = None
         microservices.append(_microservice_status(each, wanted, target, advice, since))
 
-    problems = "; ".join(f"{each.name}: {each.problem}" for each in plan.requests if each.problem)
+    problems = [f"{each.name}: {each.problem}" for each in plan.requests if each.problem]
+    problems += [f"no traced request reaches {name}" for name in targets if name not in advice.sensitivities]
     reason = PlanReason.PLANNED if plan.met else PlanReason.UNREACHABLE
     status = replace(
         before,
         recommended=sum(each.recommended for each in microservices),
         last_scale_time=now if scales else before.last_scale_time,
-        conditions=(_condition(objective, "Planned", plan.met, reason, problems, now), scaling),
+        conditions=(_condition(objective, "Planned", plan.met, reason, "; ".join(problems), now), scaling),
         requests=_request_statuses(objective, advice, settled),
         microservices=tuple(microservices),
     )

@@ -12,8 +12,9 @@ from sublet.cluster.api import Api
 from sublet.cluster.errors import ApiError
 from sublet.cluster.events import Events, Subject
 from sublet.cluster.objectives import autoscaled_deployments, find_deployment, scale_deployment, write_status
+from sublet.model.names import NAMESPACE
 from sublet.model.objective import API_VERSION, KIND, Deployment, LatencyObjective, MicroserviceSpec, Mode
-from sublet.model.policy.sections import LivePolicy
+from sublet.model.policy.sections import CONFIG_MAP, LivePolicy
 from sublet.model.store import Store
 from sublet.planner.online.control import Decision, PlanReason, Target, corrections_of, decide
 from sublet.planner.online.hosts import Hosts
@@ -51,6 +52,9 @@ class ObjectiveLoop:
         try:
             while True:
                 started = time.monotonic()
+                if problem := self._policy.problem:
+                    subject = Subject("ConfigMap", CONFIG_MAP, NAMESPACE)
+                    self._events.record(subject, PlanReason.INVALID_SETTINGS, problem, warning=True)
                 for key in list(self._objectives):
                     try:
                         await self._pass(key)
@@ -98,12 +102,13 @@ class ObjectiveLoop:
                 owners |= {
                     each.deployment_name: f"{KIND} {other.metadata.name}" for each in other.spec.microservices
                 }
-        return {
-            each.name: _target(
+        targets = {}
+        for each in named:
+            targets[each.name] = _target(
                 each, await find_deployment(self._api, namespace, each.deployment_name), owners
             )
-            for each in named
-        }
+            owners.setdefault(each.deployment_name, f"the earlier entry {each.name}")
+        return targets
 
     def _question(
         self, objective: LatencyObjective, targets: Mapping[str, Target], settings: PlannerSettings

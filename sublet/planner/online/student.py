@@ -24,7 +24,7 @@ from sublet.planner.traces.jaeger import Jaeger
 from sublet.planner.traces.requests import Request, requests_of
 
 _TRACES_PER_SEARCH = 300
-_BACKFILL_SLICES = 40
+_BACKFILL_SLICES = 24
 _ARRIVAL_WINDOWS = 0.25  # spans reach Jaeger late, so the newest traces are left for the next pass
 _RECENT_WINDOWS = 5  # traces older than this many windows say nothing about now
 _PASSES_PER_FIT = 20

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import traceback
 
 import msgspec
 
@@ -27,6 +28,10 @@ def main() -> None:
             answer = asyncio.run(students.setdefault(key, Student()).advise(question))
         except SubletError as error:
             answer = NoAdvice(str(error))
+        except Exception:  # one tenant's traces must not cost the others what was learnt for them
+            traceback.print_exc()
+            del students[key]
+            answer = NoAdvice("planning failed on these traces; report the error in Sublet's log")
         sys.stdout.buffer.write(msgspec.json.encode(answer) + b"\n")
         sys.stdout.buffer.flush()
 

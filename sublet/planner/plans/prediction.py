@@ -24,6 +24,12 @@ class Demand:
 
     def __init__(self, application: Application, brief: Brief) -> None:
         types = application.request_types
+        for name in brief.objectives:
+            if types[name].graph is None:
+                raise SubletError(
+                    f"{quoted(name)} has {types[name].traces} usable traces, and a fit needs "
+                    f"{FEWEST_TRACES}; give traces of a longer time, or sample more of them"
+                )
         self.percentile = application.percentile
         self.type_rates = {name: brief.rates.get(name, each.peak_rate) for name, each in types.items()}
         self.names = list(
@@ -69,11 +75,7 @@ class Predictor:
     """Predicts one request type's end-to-end percentile by replaying its traces at other latencies."""
 
     def __init__(self, request_type: RequestType, demand: Demand, brief: Brief, orders: Orders) -> None:
-        if request_type.graph is None or request_type.shapes is None:
-            raise SubletError(
-                f"{quoted(request_type.name)} has {request_type.traces} usable traces, and a fit needs "
-                f"{FEWEST_TRACES}; give traces of a longer time, or sample more of them"
-            )
+        assert request_type.graph and request_type.shapes, "Demand refuses a type without them"
         self.name, self.graph, self._shapes = request_type.name, request_type.graph, request_type.shapes
         self._demand = demand
         self._correction = brief.corrections.get(self.name, 1.0)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Raw, Struct, field
 
 from sublet.model.errors import SubletError
 from sublet.planner.traces.spans import Kind, Process, Span
@@ -18,7 +18,8 @@ _KINDS: dict[int | str, Kind] = {
 }
 _REJECTION_THRESHOLD = re.compile(r"\bot=(?:[^,]*;)?th:([0-9a-f]{1,14})")
 _LOWEST_SAMPLING = 1e-9
-_shared_process = lru_cache(maxsize=16_384)(Process)  # Jaeger repeats each in every trace
+_PROCESSES_KEPT = 4096
+
 
 _Time = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 
@@ -52,7 +53,7 @@ class _JaegerSpan(Struct, gc=False, rename="camel"):
 
 class _JaegerTrace(Struct, gc=False, rename="camel"):
     spans: list[_JaegerSpan] | None = None
-    processes: dict[str, _JaegerProcess] | None = None
+    processes: dict[str, Raw] | None = None
 
 
 class _Value(Struct, gc=False, rename="camel"):
@@ -84,7 +85,7 @@ class _Resource(Struct, gc=False):
 
 
 class _ResourceSpans(Struct, gc=False, rename="camel"):
-    resource: _Resource = field(default_factory=_Resource)
+    resource: Raw = Raw(b"{}")
     scope_spans: list[_ScopeSpans] = []
 
 
@@ -124,18 +125,30 @@ def _spans_of(document: _Document) -> Iterator[Span]:
 def _process(service: str, attributes: Mapping[str, Any]) -> Process:
     instance = next((attributes[key] for key in _INSTANCE_KEYS if attributes.get(key)), "")
     node, namespace = attributes.get("k8s.node.name", ""), attributes.get("k8s.namespace.name", "")
-    return _shared_process(service, str(instance), str(node), str(namespace))
+    return Process(service, str(instance), str(node), str(namespace))
+
+
+# Every trace repeats its processes, so each spelling of one is decoded only once.
+@lru_cache(maxsize=_PROCESSES_KEPT)
+def _jaeger_process(content: bytes) -> Process:
+    process = msgspec.json.decode(content, type=_JaegerProcess)
+    return _process(process.service_name, {tag.key: tag.value for tag in process.tags or ()})
+
+
+@lru_cache(maxsize=_PROCESSES_KEPT)
+def _otlp_process(content: bytes) -> Process:
+    resource = msgspec.json.decode(content, type=_Resource)
+    attributes = {attribute.key: attribute.value.string_value for attribute in resource.attributes}
+    return _process(attributes.get("service.name") or "unknown_service", attributes)
 
 
 def _jaeger_spans(trace: _JaegerTrace) -> Iterator[Span]:
-    processes = {
-        key: _process(process.service_name, {tag.key: tag.value for tag in process.tags or ()})
-        for key, process in (trace.processes or {}).items()
-    }
+    processes = {key: _jaeger_process(bytes(raw)) for key, raw in (trace.processes or {}).items()}
+    unspecified = Kind.UNSPECIFIED
     for span in trace.spans or ():
         if span.process_id not in processes:
             raise ValueError("a span's processID is not among its trace's processes")
-        kind = Kind.UNSPECIFIED
+        kind = unspecified
         for tag in span.tags or ():
             if tag.key == "span.kind":
                 kind = _KINDS.get(str(tag.value).lower(), kind)
@@ -180,8 +193,7 @@ def _otlp_sampling(trace_state: str) -> float:
 
 
 def _otlp_spans(group: _ResourceSpans) -> Iterator[Span]:
-    attributes = {attribute.key: attribute.value.string_value for attribute in group.resource.attributes}
-    process = _process(attributes.get("service.name") or "unknown_service", attributes)
+    process = _otlp_process(bytes(group.resource))
     for scope in group.scope_spans:
         for span in scope.spans:
             parent_id = (span.parent_span_id or "").lower()

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 
 from msgspec import Struct
 
@@ -38,6 +39,9 @@ class Request(Struct, gc=False):
 
 # A span that starts a call, the caller's index, the interval for which the caller waited, and the gap.
 _Pending = tuple[Span, int, int, int, int]
+_START = itemgetter(2)
+# Looking a member up in its enum is slow, and this is done for every span.
+_SERVER, _CLIENT, _PRODUCER, _CONSUMER = Kind.SERVER, Kind.CLIENT, Kind.PRODUCER, Kind.CONSUMER
 
 
 def requests_of(spans: Iterable[Span]) -> list[Request]:
@@ -76,7 +80,7 @@ def _dissect(trace: Trace) -> Request | None:
     for index, (span, caller, start, end, gap) in enumerate(pending):  # the list grows as callees are found
         own = max(span.end_us - span.start_us, 0)
         if span.id in children:
-            callees = sorted(_callees(span, index, children), key=lambda callee: callee[2])
+            callees = sorted(_callees(span, index, children), key=_START)
             own -= _time_waited(callees)
             pending += callees
         calls.append(Call(span.process, caller, start, end, min(own, end - start), gap))
@@ -95,12 +99,12 @@ def _callees(entry: Span, index: int, children: dict[str, list[Span]]) -> Iterat
     inside = [(entry, True)]
     for parent, parent_awaited in inside:
         spans = children.get(parent.id, ())
-        from_client = parent.kind is Kind.CLIENT and parent is not entry
+        from_client = parent.kind is _CLIENT and parent is not entry
         for span in spans:
             awaited = parent_awaited and not (
-                span.detached or span.kind is Kind.CONSUMER or parent.kind is Kind.PRODUCER
+                span.detached or span.kind is _CONSUMER or parent.kind is _PRODUCER
             )
-            if span.process.service == service and not (from_client and span.kind is Kind.SERVER):
+            if span.process.service == service and not (from_client and span.kind is _SERVER):
                 inside.append((span, awaited))
                 continue
             served = span.end_us - span.start_us
