@@ -17,7 +17,7 @@ from tests.support.builders import as_pod, node_manifest, pod_manifest
 from tests.support.control_plane import ControlPlane
 from tests.support.waiting import wait_until
 
-BACKLOG, ROUNDS, SINGLES = 600, 3, 100
+BACKLOG, ROUNDS, SINGLES = 400, 3, 100
 PODS = path_of("v1", "pods", namespace="default")
 OTHER_GATE = "example.com/bare"
 

@@ -12,6 +12,7 @@ from sublet.queues.namespaces import quota_lines
 from sublet.queues.placement import may_submit, place
 from sublet.queues.tickets import (
     GATE,
+    QUEUED,
     USER_INFO,
     SparkRole,
     Ticket,
@@ -45,6 +46,8 @@ class Queueing:
         creator = self._creator(pod, ticket, requester)
         user = ticket_of(creator).user if creator else self._submitter(pod, requester)
         _stamp(admission, user)
+        if pod.is_production:
+            admission.annotate(QUEUED, "true")
         if self._sources.is_configured:
             self._check_queue(pod, ticket, user, creator)
         admission.warnings += self._sources.namespace(pod.namespace).problems

@@ -93,8 +93,8 @@ class Engine:
             return ask
         self.untold[ask] = None
         self.untold.move_to_end(ask, last=False)
-        if verdict.wait.account is self.cluster and ask.gang and ask.gang.timed_from is None:
-            ask.gang.timed_from = now
+        if ask.gang is not None and verdict.wait.is_partly_met:
+            ask.gang.start_clock(now)
         if verdict.wait.sets_aside:
             self._leave_line(ask)
             self.ledger.drop_holds(ask)

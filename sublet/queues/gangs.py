@@ -48,7 +48,7 @@ class Gang:
         self.key, self.terms, self.formed_at = key, terms, formed_at
         self.phase = Phase.FORMING
         self.timeout = terms.timeout or (POD_GROUP_TIMEOUT if terms.is_pod_group else TASK_GROUP_TIMEOUT)
-        self.timed_from: float | None = None  # when it started, or first lacked nothing but nodes
+        self.timed_from: float | None = None  # when it started, or first had room for only a part
         self.parts = {name: Part() for name in key} if isinstance(key, frozenset) else {}
         self.applications: Counter[Application] = Counter()  # how many of its pods each has
         self.released: dict[Ask, None] = {}
@@ -99,6 +99,11 @@ class Gang:
             self.shortfall = f"{name} has {part.came + len(part.waiting)} of its {part.minimum} pods"
             return
         self.missing += [Want(shape, copies, name) for shape, copies in shapes.items()]
+
+    def start_clock(self, now: float) -> None:
+        """YuniKorn times task groups from their first placeholder. A pod group that waits is not timed."""
+        if self.phase is Phase.FORMING and self.timed_from is None and not self.terms.is_pod_group:
+            self.timed_from = now
 
     def besides(self, ask: Ask) -> list[Want]:
         """The room that the gang needs for others, if it starts with this pod."""

@@ -10,7 +10,7 @@ from typing import TypeVar
 import structlog
 
 from sublet.cluster.api import Api, path_of
-from sublet.cluster.errors import ApiError, Conflict, NotFound, Unavailable
+from sublet.cluster.errors import ApiError, NotFound, Unavailable
 from sublet.cluster.events import Events, Subject
 from sublet.cluster.eviction import Eviction, evict
 from sublet.cluster.queues import annotate_pod, fail_pod, remove_gate, write_config_map
@@ -127,7 +127,7 @@ class Releaser:
             return
         except ApiError as error:
             self._tracker.take_back(pod)
-            self._tell(pod, QueueReason.RELEASE_REFUSED, f"its gate was not removed: {error}", warning=True)
+            self._tell(pod, QueueReason.RELEASE_REFUSED, f"its gate stays for now: {error}", warning=True)
             return
         waited = max(0.0, time.time() - pod.created_at)
         RELEASES.inc()
@@ -181,7 +181,9 @@ async def _until_answered(write: Callable[[], Awaitable[T]]) -> T:
     while True:
         try:
             return await write()
-        except (Unavailable, Conflict) as error:
+        except Unavailable as error:
+            if "failed calling webhook" in str(error):  # somebody else's is down: it has not happened
+                raise
             log.warning("write will be repeated", cause=str(error))
         await asyncio.sleep(pause)
         pause = min(2 * pause, 5)

@@ -32,7 +32,7 @@ class Seats:
         free = {name: self.nodes.allocatable(name).copy() if emptied else self.free(name) for name in names}
         found: list[list[int]] = [[] for _ in wants]
         for index in sorted(range(len(wants)), key=lambda i: magnitude(wants[i].shape.charge), reverse=True):
-            found[index] = self._first_fit(wants[index], free)
+            found[index] = self.first_fit(wants[index], free)
         return found
 
     def free(self, name: str) -> Column:
@@ -60,7 +60,8 @@ class Seats:
                 return False
         return nodes.allows(shape.constraints, row)
 
-    def _first_fit(self, want: Want, free: dict[str, Column]) -> list[int]:
+    def first_fit(self, want: Want, free: dict[str, Column]) -> list[int]:
+        """A row for each copy that fits in `free`, from which it is deducted."""
         shape = want.shape
         roomy = self.nodes.might_allow(shape.constraints)
         for name, value in shape.requests.items():

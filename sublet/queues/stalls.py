@@ -1,13 +1,21 @@
 """Applications that hold quota and get nowhere."""
 
+from collections import defaultdict
+from typing import NamedTuple
+
+from sublet.model.resources import Amounts
 from sublet.queues.accounts import Account, Turn
-from sublet.queues.applications import Application, Ask, Spark, Stage
+from sublet.queues.applications import Ask, Spark, Stage
 from sublet.queues.engine import Engine
 from sublet.queues.reasons import QueueReason
 from sublet.queues.shapes import Want
+from sublet.queues.units import plus
 
-# When other work in the account may still end and make room, a stall must last this many times longer.
-BUSY_FACTOR = 15
+
+class Remedy(NamedTuple):
+    drivers: list[Ask]  # to evict
+    reason: QueueReason
+    message: str
 
 
 def is_stuck(ask: Ask, now: float) -> bool:
@@ -18,72 +26,95 @@ def is_stuck(ask: Ask, now: float) -> bool:
     return now - ask.since > ask.lane.leaf.properties.stuck_timeout and _keeps_others_waiting(ask)
 
 
-def drivers_to_make_way(
-    engine: Engine, application: Application, spark: Spark, now: float
-) -> tuple[QueueReason, str, list[Ask]]:
-    """For an application whose executors exist, and of which none is bound."""
-    driver, properties = spark.driver, application.leaf.properties
-    assert driver is not None and spark.starving_since is not None
-    starved = now - spark.starving_since
-    nobody = (QueueReason.DRIVER_MADE_WAY, "", list[Ask]())
-    if starved < min(properties.stall_timeout, properties.stuck_timeout):
-        return nobody
-    executor = next(iter(spark.executors or spark.waiting))
+def remedy_for(engine: Engine, spark: Spark, starved_seconds: float, now: float) -> Remedy | None:
+    """For an application whose executors exist, and of which none has been bound for that long."""
+    driver, executor = spark.driver, next(iter(spark.executors or spark.waiting))
+    assert driver is not None
+    properties = driver.lane.leaf.properties
+    is_stuck_too = starved_seconds > properties.stuck_timeout
+    if starved_seconds < properties.stall_timeout and not is_stuck_too:
+        return None
     wait = None if spark.executors else engine.judge(executor, now).wait
     if wait is not None and wait.sets_aside:
-        is_over = starved > properties.stuck_timeout and _keeps_others_waiting(driver)
-        return (QueueReason.STUCK, f"no executor can run: {wait.message}", [driver]) if is_over else nobody
+        gives_up = is_stuck_too and _keeps_others_waiting(driver)
+        return (
+            Remedy([driver], QueueReason.STUCK, f"no executor can run: {wait.message}") if gives_up else None
+        )
     account = wait.account if wait else engine.cluster if executor.pod.unschedulable else None
-    if account is None or account.leaving or now - account.freed_at < properties.stall_timeout:
-        return nobody
-    idle = [other for other in _drivers_without_executors(engine) if _counts_in(engine, other, account)]
-    need = account.measure(executor.shape)
-    idle_use = account.total([Want(other.shape) for other in idle])
-    # On the nodes, `used` is only what has yet to be bound.
+    if account is None or any(ask.is_driver and _counts_in(engine, ask, account) for ask in engine.departing):
+        return None
+    idle = [other for other in drivers_without_executors(engine) if _counts_in(engine, other, account)]
+    # While other work holds some of the room, its end may yet solve this at no cost.
+    is_quiet = now - account.freed_at >= properties.stall_timeout
+    if not is_stuck_too and not (is_quiet and _hold_all_of(engine, account, executor, idle)):
+        return None
+    younger = sorted(
+        (other for other in idle if _must_yield(other, driver, executor)), key=_age, reverse=True
+    )
+    if account is engine.cluster:
+        drivers = _clear_a_node(engine, executor, younger)
+    else:
+        room = {name: account.room(name, Turn.OWED) for name in account.limit}
+        drivers = _first_that_suffice(account, executor, room, younger)
+    message = (
+        f"drivers fill {account.name}, and the older {driver.application.id} has no room for an executor"
+    )
+    return Remedy(drivers, QueueReason.DRIVER_MADE_WAY, message) if drivers else None
+
+
+def drivers_without_executors(engine: Engine) -> list[Ask]:
+    sparks = engine.registry.sparks.values()
+    return [driver for spark in sparks if (driver := spark.driver) and not spark.has_bound_executor]
+
+
+def _hold_all_of(engine: Engine, account: Account, executor: Ask, drivers: list[Ask]) -> bool:
+    """Whether nothing but these drivers uses the resources that the executor needs."""
+    theirs = account.total([Want(driver.shape) for driver in drivers])
     in_use = account.outside if account is engine.cluster else account.used
-    is_busy = any(
-        in_use.get(name, 0) > idle_use.get(name, 0) for name in executor.shape.family[0] & need.keys()
-    )
-    if min(starved, now - account.freed_at) < properties.stall_timeout * (BUSY_FACTOR if is_busy else 1):
-        return nobody
-    message = f"drivers fill {account.name}, and the older {application.id} has no room for an executor"
+    return all(in_use.get(name, 0) <= theirs.get(name, 0) for name in executor.pod.requests)
+
+
+def _must_yield(other: Ask, driver: Ask, executor: Ask) -> bool:
+    leaf = other.lane.leaf
     return (
-        QueueReason.DRIVER_MADE_WAY,
-        message,
-        _youngest_that_suffice(engine, driver, executor, account, idle),
+        _age(other) > _age(driver)
+        and (executor.pod.is_production or not other.pod.is_production)
+        and (leaf is driver.lane.leaf or not leaf.terms.guaranteed or leaf.share > 1)
     )
 
 
-def _youngest_that_suffice(
-    engine: Engine, driver: Ask, executor: Ask, account: Account, idle: list[Ask]
-) -> list[Ask]:
+def _first_that_suffice(account: Account, executor: Ask, room: Amounts, drivers: list[Ask]) -> list[Ask]:
+    """Nobody, if even all of them would not do."""
     need = account.measure(executor.shape)
-    on_nodes = account is engine.cluster
-    lacking = {}
-    for name in need.keys() & account.limit.keys():
-        # Other unbound executors wait for the same room; they do not hold it.
-        unbound = account.used.get(name, 0) if on_nodes else 0
-        if (short := need[name] - account.room(name, Turn.OWED) - unbound) > 0:
-            lacking[name] = short
-    # With enough room in all but none on one node, one driver goes at a time.
-    lacking = lacking or dict.fromkeys(executor.shape.family[0] if on_nodes else (), 1)
+    lacking = {name: need[name] - free for name, free in room.items() if need.get(name, 0) > max(0, free)}
     chosen = []
-    for other in sorted(idle, key=_age, reverse=True):
-        freed = account.measure(other.shape)
-        may_go = _age(other) > _age(driver) and (executor.pod.is_production or not other.pod.is_production)
-        if may_go and lacking.keys() & freed.keys():
-            chosen.append(other)
-            lacking = {name: left for name, n in lacking.items() if (left := n - freed.get(name, 0)) > 0}
+    for driver in drivers:
+        freed = account.measure(driver.shape)
+        if lacking.keys() & freed.keys():
+            chosen.append(driver)
+            lacking = {name: left for name, left in plus(lacking, freed, -1).items() if left > 0}
     return [] if lacking else chosen
+
+
+def _clear_a_node(engine: Engine, executor: Ask, drivers: list[Ask]) -> list[Ask]:
+    """The fewest and youngest that make room on one node. Nobody, if room is not what the executor lacks."""
+    nodes, shape = engine.cluster.nodes, executor.shape
+    free = {name: nodes.allocatable(name) - nodes.bound(name) for name in shape.requests}
+    if engine.cluster.seats.first_fit(Want(shape), free):
+        return []
+    by_row: dict[int, list[Ask]] = defaultdict(list)
+    for driver in drivers:
+        by_row[nodes.state.row_of(driver.pod.node)].append(driver)
+    options = (
+        _first_that_suffice(engine.cluster, executor, {name: int(free[name][row]) for name in free}, present)
+        for row, present in by_row.items()
+        if nodes.allows(shape.constraints, row)
+    )
+    return min(filter(None, options), key=len, default=[])
 
 
 def _age(driver: Ask) -> tuple[float, int]:
     return driver.pod.created_at, driver.number
-
-
-def _drivers_without_executors(engine: Engine) -> list[Ask]:
-    sparks = engine.registry.sparks.values()
-    return [driver for spark in sparks if (driver := spark.driver) and not spark.has_bound_executor]
 
 
 def _counts_in(engine: Engine, ask: Ask, account: Account) -> bool:
@@ -93,8 +124,6 @@ def _counts_in(engine: Engine, ask: Ask, account: Account) -> bool:
 def _keeps_others_waiting(ask: Ask) -> bool:
     waiting = (line.stalled_head for account in ask.lane.accounts for line in account.stalled)
     return any(
-        other
-        and other.application is not ask.application
-        and (other.pod.is_production or not ask.pod.is_production)
-        for other in waiting
+        other.application is not ask.application and (other.pod.is_production or not ask.pod.is_production)
+        for other in filter(None, waiting)
     )

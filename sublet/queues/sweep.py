@@ -17,7 +17,7 @@ from sublet.queues.gangs import Gang, Phase
 from sublet.queues.preemption import Pool, guarantor, plan_preemption, pool_order, pools_in
 from sublet.queues.reasons import QueueReason
 from sublet.queues.settling import STARTING_SECONDS
-from sublet.queues.stalls import drivers_to_make_way, is_stuck
+from sublet.queues.stalls import drivers_without_executors, is_stuck, remedy_for
 from sublet.queues.tree import Queue
 from sublet.queues.units import charge_of
 from sublet.queues.views import wait_of
@@ -131,13 +131,13 @@ def _time_gang(engine: Engine, gang: Gang, now: float) -> Iterator[Outcome]:
         return
     members = gang.members()
     message = f"its gang did not start within {format_duration(gang.timeout)}"
-    may_have_started = gang.is_inherited and all(ask.pod.node for ask in gang.released)
+    may_have_started = (gang.is_inherited or gang.succeeded) and all(ask.pod.node for ask in gang.released)
     if is_sizeless or may_have_started or not gang.terms.strict:
         engine.settling.disband(gang)
         if members:
             yield Notice(members[0], QueueReason.GANG_TIMED_OUT, f"{message}; its pods now go one by one")
         return
-    # A pod group that waits holds nothing, so it may go on waiting. A hard task group fails as a whole.
+    # A hard task group fails as a whole. A pod group's further pods may wait for the next attempt.
     doomed = list(gang.released) if gang.terms.is_pod_group else members
     removals = [_remove(engine, ask, QueueReason.GANG_TIMED_OUT, message, now) for ask in doomed]
     yield from removals
@@ -153,8 +153,11 @@ def _mind_spark(engine: Engine, application: Application, spark: Spark, now: flo
         return
     if spark.starving_since is None:
         spark.starving_since = now
-    reason, message, drivers = drivers_to_make_way(engine, application, spark, now)
-    yield from [_remove(engine, driver, reason, message, now) for driver in drivers]
+    if remedy := remedy_for(engine, spark, now - spark.starving_since, now):
+        # One remedy gets things moving for all who starve, so their clocks start again.
+        for driver in drivers_without_executors(engine):
+            engine.registry.sparks[driver.application].starving_since = None
+        yield from [_remove(engine, driver, remedy.reason, remedy.message, now) for driver in remedy.drivers]
 
 
 def _preempt(engine: Engine, now: float) -> Iterator[Outcome]:
@@ -190,6 +193,8 @@ def _next_claimant(leaf: Queue, now: float) -> Ask | None:
 
 def _preempt_for(engine: Engine, ask: Ask, pools: list[Pool], now: float) -> list[Outcome]:
     ask.next_search_at = now + SEARCH_PAUSE_SECONDS
+    if ask.gang is not None and any(other.gang is ask.gang for other in engine.claimants):
+        return [None]  # that claim is for the whole gang
     verdict = engine.judge(ask, now)
     if verdict.wait is None or verdict.wait.lacks is None:
         return [None]

@@ -23,6 +23,7 @@ from sublet.queues.config import NOBODY, User
 T = TypeVar("T")
 
 GATE = f"{API_GROUP}/queue"
+QUEUED = f"{API_GROUP}/queued"  # on a production pod, whose `schedulerName` admission replaces
 YUNIKORN_SCHEDULER = "yunikorn"
 YUNIKORN = "yunikorn.apache.org/"
 USER_INFO = f"{YUNIKORN}user.info"
@@ -37,7 +38,9 @@ _APPLICATION_KEYS = (f"{YUNIKORN}app-id", "applicationId", "spark-app-selector")
 _QUEUE_KEYS = (f"{YUNIKORN}queue", "queue")
 _POD_GROUP_KEYS = (_POD_GROUP, f"{_POD_GROUP}/name", f"{_GANG}name", "scheduling.x-k8s.io/pod-group")
 _MINIMUM_KEYS = (f"{_POD_GROUP}/min-available", f"{_GANG}min-available")
-_PLAIN_KEYS = frozenset({*_APPLICATION_KEYS, *_QUEUE_KEYS, *_POD_GROUP_KEYS, *_MINIMUM_KEYS, "spark-role"})
+_PLAIN_KEYS = frozenset(
+    {*_APPLICATION_KEYS, *_QUEUE_KEYS, *_POD_GROUP_KEYS, *_MINIMUM_KEYS, "spark-role", QUEUED}
+)
 
 Marks = tuple[tuple[str, str], ...]
 
@@ -110,7 +113,7 @@ def is_queued(pod: Pod) -> bool:
 
 def asks_for_queue(scheduler: str, labels: Mapping[str, str], annotations: Mapping[str, str]) -> bool:
     """A bare `queue: emails` label is not asking, and nor is the user's name, which we write ourselves."""
-    if scheduler == YUNIKORN_SCHEDULER:
+    if scheduler == YUNIKORN_SCHEDULER or QUEUED in annotations:
         return True
     return any(key.startswith(YUNIKORN) and key != USER_INFO for key in (*labels, *annotations))
 

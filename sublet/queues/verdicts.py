@@ -28,6 +28,13 @@ class Wait:
         """Whether no pod's ending would help, so that it must not hold up the line."""
         return self.reason in _SET_ASIDE
 
+    @property
+    def is_partly_met(self) -> bool:
+        """Whether there is some room, though not enough."""
+        if self.account is not None and isinstance(self.lacks, str):
+            return self.account.room(self.lacks) > 0
+        return self.reason in (QueueReason.NO_ROOM, QueueReason.FITS_NO_NODE)
+
 
 @dataclass(slots=True)
 class Verdict:

@@ -31,6 +31,7 @@ class Webhook:
     def admit(self, name="p", user="ann", tier=Tier.BATCH, **fields):
         admission = Admission(admitted_manifest(name, tier=tier, **fields), user=User(username=user))
         self.queueing.mutate(admission)
+        admission.read_anew()
         once = copy.deepcopy(admission.pod)
         self.queueing.mutate(admission)
         assert admission.pod == once

@@ -87,7 +87,7 @@ def test_a_resource_quota_holds_tier_pods_back_even_those_that_name_a_node(kube,
 
 def test_a_waiting_pod_can_be_seen_everywhere_and_cannot_jump_the_line(cluster, kube, team):
     apply_config(kube, queues_yaml(queue("a", max=1)))
-    first = team.submit("first", "a", tier=None, schedulerName="yunikorn")
+    first = team.submit("first", tier=None, schedulerName="yunikorn", labels={"queue": "root.a"})
     second = team.submit("second", "a", labels={"applicationId": "etl"})
     assert team.wait_told("second", "QueueFull") == "it needs vcore 1; 0 of 1 is free in queue root.a"
 
@@ -107,8 +107,9 @@ def test_a_waiting_pod_can_be_seen_everywhere_and_cannot_jump_the_line(cluster, 
 
     with pytest.raises(Refused, match="only Sublet removes the gate"):
         kube.patch(second, {"spec": {"schedulingGates": None}})
-    with pytest.raises(Refused, match="queue is fixed"):
-        kube.patch(first, {"metadata": {"labels": {f"{YUNIKORN}queue": "root.b"}}})
+    for pod in (first, second):
+        with pytest.raises(Refused, match="queue is fixed"):
+            kube.patch(pod, {"metadata": {"labels": {"queue": "root.b"}}})
     finish(kube, first)
     team.wait_bound("second")
     team.wait_told("second", "ReleasedFromQueue")

@@ -2,7 +2,7 @@ import pytest
 
 from sublet.model.tiers import Tier
 from sublet.queues.tickets import ALLOW_PREEMPTION
-from tests.queues.world import World, queue
+from tests.queues.world import World, pod_group, queue
 
 
 def teams(a=None, b=None, limit="quota", **partition):
@@ -103,3 +103,14 @@ def test_a_new_leader_counts_on_the_victims_that_are_leaving_already():
     world.tick(31)
     assert list(world.removed) == ["a3"]
     assert world.reap() == ["b"]
+
+
+def test_victims_are_taken_once_for_a_whole_gang():
+    world = World(queue("t", queue("a"), queue("b", guaranteed=6), max=6))
+    world.submit_many("a", 6, "t.a")
+    world.run()
+    world.submit_many("g", 2, "t.b", labels=pod_group("g", 2))
+    world.tick(31)
+    world.tick(31)
+    assert list(world.removed) == ["a5", "a4"]
+    assert world.reap() == ["g0", "g1"]

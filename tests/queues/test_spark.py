@@ -107,3 +107,17 @@ def test_a_driver_whose_executors_can_never_run_gives_its_quota_back():
     assert world.place("a-exec0").message.startswith("it, with its driver, needs vcore 5")
     world.tick(901)
     assert world.removed == {"a-driver": QueueReason.STUCK}
+
+
+def test_no_driver_makes_way_for_an_executor_that_lacks_something_other_than_room():
+    world = World(queue("a"), nodes=(6,))
+    for app in "ab":
+        driver(world, app)
+    world.run()
+    world.binds = False
+    executors(world, "a")
+    world.run()
+    world.change("a-exec0", unschedulable=True)
+    world.tick()
+    world.tick(1000)
+    assert world.removed == {}
