@@ -41,6 +41,7 @@ def outlooks_of(usage=100.0, peak=100.0, requests=1000.0, nodes=1):
         peak,
         usage,
     )
+    features[..., Feature.MEAN_DAY] = 100
     return Outlooks(features, np.ones(nodes, bool))
 
 
@@ -63,6 +64,12 @@ def test_the_forecast_grows_bolder_as_history_builds_up():
     assert peaks == sorted(set(peaks), reverse=True)
     assert peaks[2] > 500
     assert peaks[-1] == pytest.approx(100)
+
+
+def test_a_workload_brings_its_peak_to_a_node_that_has_only_seen_it_idle():
+    requests, mean, deviation, peak = (np.full((1, 2), each) for each in (1000.0, 100.0, 0.0, 800.0))
+    sums = sum_profiles(np.array([0]), requests, mean, deviation, peak, np.array([7 * DAY]), HOUR, nodes=1)
+    assert cpu_peak(outlooks_of(), sums) == cpu_peak(outlooks_of(peak=800.0), sums) == pytest.approx(800)
 
 
 def test_a_short_profile_period_lends_within_minutes():

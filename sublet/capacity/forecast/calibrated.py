@@ -9,6 +9,7 @@ from sublet.capacity.forecast.sums import ProfileSums
 from sublet.model.outlook import FORECAST_VERSION, Calibration, ResourceCalibration
 
 INPUTS = len(Feature)
+SEEN_ELSEWHERE = Feature.USAGE  # the one input that is no feature takes the place of the one that is no input
 CORRECTION_RANGE = (-0.3, 1.0)  # the forecast is multiplied by e to this power
 
 
@@ -28,8 +29,13 @@ def calibrated_peak(outlooks: Outlooks, sums: ProfileSums, calibration: Calibrat
 
 
 def model_inputs(outlooks: Outlooks, sums: ProfileSums) -> Floats:
-    """[node, resource, input]: the node's features, and what its workloads have done on any node."""
-    return np.concatenate([outlooks.features[..., : Feature.USAGE], sums.room[..., None]], axis=-1)
+    """[node, resource, input]: the node's features, and the peaks that its workloads showed only elsewhere."""
+    seen_here = np.maximum(
+        outlooks[Feature.POD_ROOM_WEEK], outlooks[Feature.PEAK_WEEK] - outlooks[Feature.MEAN_DAY]
+    )
+    inputs = outlooks.features.copy()
+    inputs[..., SEEN_ELSEWHERE] = np.maximum(sums.room - seen_here, 0)
+    return inputs
 
 
 def prior_weights() -> Floats:
@@ -39,6 +45,7 @@ def prior_weights() -> Floats:
     weights[Feature.PEAK_WEEK] = 0.5
     weights[Feature.POD_ROOM_WEEK] = 0.25
     weights[Feature.POD_ROOM_REQUEST] = 0.1
+    weights[SEEN_ELSEWHERE] = 1.0
     return weights
 
 
