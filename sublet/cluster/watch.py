@@ -54,6 +54,7 @@ class _Event(Struct):
 
 
 _decode_event = msgspec.json.Decoder(_Event).decode
+_decode_object = msgspec.json.Decoder(Object).decode
 
 
 class Pacer:
@@ -213,7 +214,7 @@ class Watch(Generic[T]):
         if event.type in ("ADDED", "MODIFIED"):
             metadata = self._put(event.object).metadata
         else:
-            metadata = msgspec.json.decode(event.object, type=Object).metadata
+            metadata = decode_answer(_decode_object, bytes(event.object)).metadata
             if event.type == "DELETED":
                 self.store.remove(metadata.key)
         self._version = metadata.resource_version
@@ -224,7 +225,7 @@ class Watch(Generic[T]):
             value = self._read(decoded)
         except Exception as error:  # whatever the cause, one user's object must not stop every replica
             cause = f"{type(error).__name__}: {error}"
-            unread = msgspec.json.decode(raw, type=Object)
+            unread = decode_answer(_decode_object, bytes(raw))
             log.warning("object not understood", resource=self.resource, key=unread.metadata.key, cause=cause)
             return unread
         self.store.put(decoded.metadata.key, value)

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import sys
 
 import pytest
 
@@ -62,6 +63,14 @@ async def test_a_broken_stream_resumes_after_its_last_whole_event(server, api, e
 async def test_an_unreadable_object_keeps_its_last_good_value_and_stops_nothing(server, api):
     changes = events(("MODIFIED", thing("a", 6, "huge")), ("ADDED", thing("b", 7)))
     assert await follow(server, api, page(5, thing("a")), changes) == ({"a": 1, "b": 1}, "7")
+
+
+async def test_no_depth_of_nesting_stops_a_listing(server, api):
+    listing, watch = json.dumps(page(5, thing("deep") | {"spec": "?"}, thing("a"))), sizes(api)
+    for depth in range(sys.getrecursionlimit() - 80, sys.getrecursionlimit() + 1):
+        server.script = [listing.replace('"?"', "[" * depth + "]" * depth)]
+        await watch.list_once()
+    assert dict(watch.store) == {"deep": 1, "a": 1}
 
 
 async def test_a_kind_that_is_not_installed_is_empty_only_if_optional(server, api):

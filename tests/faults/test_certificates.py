@@ -48,11 +48,14 @@ def test_replicas_that_start_together_share_one_authority_and_renew_it_unnoticed
     with streaming(site, namespace) as stream:
         first, seen = authorities(site)[-1], set()
 
-        def outlived():
-            seen.update(presented(site))
-            return datetime.now(UTC) > first.not_valid_after_utc
+        def is_succeeded():
+            certificates = presented(site)
+            seen.update(certificates)
+            return all(
+                certificate.not_valid_after_utc > first.not_valid_after_utc for certificate in certificates
+            )
 
-        wait_until(outlived, "the first authority to end", interval=0.2)
+        wait_until(is_succeeded, "the next authority to sign", interval=0.2)
         assert first.subject not in issuers(site)
         assert len(seen) >= 4
     stream.check_none_refused()
