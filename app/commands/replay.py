@@ -37,7 +37,9 @@ def command(
     prometheus: Annotated[_Text, typer.Option(metavar="URL", help="Read usage from Prometheus.")] = None,
     since: Annotated[str, typer.Option(help="How much to read from Prometheus.")] = "14d",
     until: Annotated[_Text, typer.Option(help="Up to when, like 2026-03-31T12:00Z. Now, if unset.")] = None,
-    label: Annotated[list[str] | None, typer.Option(help="Read only series with this name=value.")] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Read only series with this label.")
+    ] = None,
     token: Annotated[_Text, typer.Option(envvar="PROMETHEUS_TOKEN", help="A bearer token.")] = None,
     risk: Annotated[
         float, typer.Option(help="The share of forecasts that may be outgrown.")

@@ -8,13 +8,13 @@ FORECAST_VERSION: Final = 1
 """Names the features and their order. An outlook or a calibration of another version is not used."""
 
 
-class Outlook(msgspec.Struct, frozen=True, rename="camel"):
+class Outlook(msgspec.Struct, frozen=True, rename="camel", gc=False):
     """A node's production history, boiled down to the forecaster's features (millicores and bytes)."""
 
     version: int
     horizon_seconds: int
-    cpu: list[int]
-    memory: list[int]
+    cpu: tuple[int, ...]
+    memory: tuple[int, ...]
 
 
 class ResourceCalibration(msgspec.Struct, frozen=True, rename="camel"):

@@ -40,7 +40,7 @@ def after_a_night(uid="job"):
 
 
 def test_a_node_with_no_samples_has_an_outlook_of_zeros():
-    assert NodeHistory().outlook(HORIZON).cpu == [0] * len(Feature)
+    assert NodeHistory().outlook(HORIZON).cpu == (0,) * len(Feature)
 
 
 def test_peaks_are_those_of_the_sum_not_the_sum_of_peaks():

@@ -57,13 +57,13 @@ def test_a_forecast_that_lends_nothing_is_not_violated():
 
 
 def test_tenants_fill_the_offer_and_leave_only_under_real_pressure():
-    tenancy, forecasts = Tenancy(NODE, 2, 300, ColocationPolicy()), np.array([NODE / 4] * 2)
+    tenancy, forecasts = Tenancy(NODE, 2, 300, ColocationPolicy()), np.array([NODE * (0.25, 0)] * 2)
     leases = [
-        tenancy.step(300 * at, NODE * (busy, 0.1), NODE, forecasts)
+        tenancy.step(300 * at, NODE * (busy, 0), NODE, forecasts)
         for at, busy in enumerate([0.1, 0.3, 0.5, 0.5])
     ]
-    # Ours: up to 78% of the memory, less the forecast. Theirs: up to 65% of the CPU, less the usage.
-    assert leases[1].mid_served[:, 0].tolist() == [16_000, 17_000]
+    # Ours: up to 83% of the CPU, less the forecast. Theirs: up to 65%, less the usage.
+    assert leases[1].mid_served[:, 0].tolist() == [18_000, 17_000]
     assert leases[1].evictions.tolist() == [0, 0]
-    assert leases[2].evictions.tolist() == [6, 7]  # down to 83% of 32 cores
+    assert leases[2].evictions.tolist() == [8, 7]  # down to 83% of 32 cores
     assert leases[3].evictions.tolist() == [0, 0]

@@ -29,7 +29,7 @@ def calibrated_peak(outlooks: Outlooks, sums: ProfileSums, calibration: Calibrat
 
 
 def model_inputs(outlooks: Outlooks, sums: ProfileSums) -> Floats:
-    """[node, resource, input]: the node's features, and the peaks that its workloads showed only elsewhere."""
+    """[node, resource, input]: the node's features, and the peaks that its workloads had elsewhere."""
     seen_here = np.maximum(
         outlooks[Feature.POD_ROOM_WEEK], outlooks[Feature.PEAK_WEEK] - outlooks[Feature.MEAN_DAY]
     )

@@ -116,7 +116,7 @@ class NodeHistory:
             features[..., Feature.USAGE] = np.max([usage for _, usage in self._recent], axis=0)
             features = self._hold.apply(self._recent[-1][0], features)
         cpu, memory = np.rint(features[0]).astype(np.int64).tolist()
-        return Outlook(FORECAST_VERSION, round(horizon_s), cpu, memory)
+        return Outlook(FORECAST_VERSION, round(horizon_s), tuple(cpu), tuple(memory))
 
     def dump(self) -> bytes:
         series = self._roster.series
