@@ -3,11 +3,12 @@
 from functools import partial
 
 from app.service import Service
-from extender.second_chance import wake_those_that_fit
+from extender.second_chance import SecondChances
 from sublet.cluster.loops import every
+from sublet.cluster.pods import wake
 
 
 def wire(service: Service) -> None:
     if service.api is not None:
-        wake = partial(wake_those_that_fit, service.api, service.state, service.extender)
-        service.after_sync("second chances", every(1, wake))
+        chances = SecondChances(service.state, service.extender, partial(wake, service.api))
+        service.after_sync("second chances", every(1, chances.give))
