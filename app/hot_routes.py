@@ -58,18 +58,19 @@ class HotRoute:
             return await self.answer(body)
         except Exception as error:
             log.exception("request failed", route=self.path)
+            # Not 400, which is a denial: our own fault must not block a production pod.
             return self.refuse(
-                body, f"Sublet could not handle this ({type(error).__name__}); see its log", 400
+                body, f"Sublet could not handle this ({type(error).__name__}); see its log", 422
             )
         finally:
             self._observe(time.perf_counter() - started)
 
     async def _read(self, receive: Receive) -> bytes | None:
-        message = await receive()
-        if not message.get("more_body"):
-            return bytes(message.get("body", b""))
-        body = bytearray(message["body"])
         async with asyncio.timeout(_BODY_SECONDS):
+            message = await receive()
+            if not message.get("more_body"):
+                return bytes(message.get("body", b""))
+            body = bytearray(message["body"])
             while message.get("more_body") and len(body) <= self.max_bytes:
                 message = await receive()
                 body += message.get("body", b"")
