@@ -2,6 +2,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - rbac.yaml
+  - critical-pods.yaml
   - deployment.yaml
 configMapGenerator:
   - name: sublet-scheduler-config
