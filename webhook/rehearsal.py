@@ -1,6 +1,7 @@
 """Admission without a cluster: the file stands in for it, and the webhook's own chain decides."""
 
 import copy
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -54,10 +55,11 @@ def _flatten(documents: list[Any], item_kind: str = "") -> Iterator[Json]:
         kind = document.get("kind", item_kind) if isinstance(document, dict) else None
         if not kind or not isinstance(kind, str):
             raise SubletError(f"{quoted(document)} is not a Kubernetes object; each one needs a `kind`")
-        if (meant := _KIND_BY_LETTERS.get(kind.lower(), kind)) != kind:
-            raise SubletError(f"there is no kind {kind}; write {meant}")
-        if kind.endswith("List") and isinstance(items := document.get("items") or [], list):
-            yield from _flatten(items, kind.removesuffix("List"))
+        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", kind))).lower()
+        if (meant := _KIND_BY_LETTERS.get(letters, kind)) != kind:
+            raise SubletError(f"there is no kind {quoted(kind)}; write {meant}")
+        if kind.endswith("List") and isinstance(items := document.get("items", ""), list | None):
+            yield from _flatten(items or [], kind.removesuffix("List"))
         else:
             yield document | {"kind": kind}
 

@@ -16,9 +16,19 @@ MAX_ALIASED_VALUES = 1_000_000
 
 
 class _Loader(yaml.CSafeLoader):
-    """Reads dates and a lone `=` as the text they are to Kubernetes."""
+    """Reads keys, dates, `12:30` and a lone `=` as the text they are to Kubernetes."""
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        super().flatten_mapping(node)
+        for key, _ in node.value:
+            key.tag = self.DEFAULT_SCALAR_TAG
 
 
+def _integer(loader: _Loader, node: yaml.ScalarNode) -> int | str:
+    return node.value if ":" in node.value else loader.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _integer)
 for _tag in ("timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
@@ -47,7 +57,12 @@ def parse_documents(content: str | bytes, source: str) -> list[Any]:
         return [document for document in yaml.load_all(content, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise SubletError(f"{source}, line {line}: {error.problem}; correct the YAML or JSON") from error
+        remedy = "correct the YAML or JSON"
+        if "cannot start any token" in (error.problem or ""):
+            remedy = (
+                "indent with spaces, not tabs; remove any ``` line; quote a value that starts with @ or %"
+            )
+        raise SubletError(f"{source}, line {line}: {error.problem}; {remedy}") from error
     except (yaml.YAMLError, ValueError) as error:
         problem = str(error).splitlines()[0]
         raise SubletError(f"{source}: {problem}; save it as YAML or JSON in UTF-8") from error

@@ -52,6 +52,8 @@ def test_a_refusal_exits_1_and_the_rest_is_still_shown():
         ("", "no objects"),
         ("just words", "needs a `kind`"),
         ("kind: deployment", "write Deployment"),
+        ("kind: Deployment.", "write Deployment"),
+        ("spec:\n\treplicas: 1", "not tabs"),
         ("kind: Deployment\nspec: {}", "has no spec.template.spec.containers"),
         ("kind: Pod\nmetadata: {labels: {a: true}}", "put it in quotes"),
     ],
@@ -60,3 +62,9 @@ def test_a_bad_file_gets_advice(text, advice):
     done = preview("-", stdin=text)
     assert done.returncode == 2
     assert advice in done.stderr
+
+
+def test_other_objects_come_back_as_kubernetes_would_read_them():
+    done = preview("-", "-o", "json", stdin="kind: AllowList\nspec: {9000: a, on: b, at: 12:30}")
+    spec = {"9000": "a", "on": "b", "at": "12:30"}
+    assert json.loads(done.stdout)["items"] == [{"kind": "AllowList", "spec": spec}]
