@@ -2,12 +2,14 @@
 
 import itertools
 import json
+import logging
 import random
 import time
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+import structlog
 from msgspec.structs import replace
 
 from app.service import Service
@@ -16,7 +18,6 @@ from sublet.capacity.forecast.arrays import DAY
 from sublet.capacity.inputs import Report
 from sublet.capacity.keeper import ProfileKeeper
 from sublet.capacity.publisher import Publisher
-from sublet.cluster.events import Decision, Subject
 from sublet.cluster.loops import every
 from sublet.cluster.policy import POLICY_KEY
 from sublet.model.history import ProfileSet
@@ -29,9 +30,7 @@ from sublet.model.tiers import BATCH_CPU, BATCH_MEMORY, MID_CPU, MID_MEMORY
 from sublet.operations.overview import Overview
 from sublet.operations.sample import layout
 from sublet.operations.sample.agents import SampleAgent
-from sublet.queues.applications import Ask
 from sublet.queues.config import CONFIG_KEY, CONFIG_MAP
-from sublet.queues.sweep import Notice, Removal
 from sublet.queues.tracker import Tracker
 from webhook.admission import Admission
 from webhook.rules import shipped_priority_classes
@@ -58,6 +57,8 @@ def populate(service: Service) -> None:
 
 async def bring_to_life(service: Service) -> None:
     """Add the rest of the sample cluster, give it a day of history, and keep it moving."""
+    # Decisions are on the status page; in the log they would bury the greeting.
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
     cluster = SampleCluster(service)
     await cluster.relive_yesterday()
     service.after_sync("sample cluster", every(_TICK_SECONDS, cluster.live))
@@ -84,7 +85,7 @@ def _publish(service: Service, name: str, figures: Mapping[str, int | None]) -> 
 
 
 class SampleCluster:
-    """Plays the API server, the scheduler and the users. To the queues it is their `Outlet`."""
+    """Plays the API server, the scheduler and the users."""
 
     def __init__(self, service: Service) -> None:
         self._service, self._pods = service, service.state.pods
@@ -97,7 +98,7 @@ class SampleCluster:
         self._book.inputs.policy.put(POLICY_KEY, ConfigMap(data=layout.POLICY))
         queues = ConfigMap(data={CONFIG_KEY: layout.QUEUES})
         self._tracker.sources.config_maps.put(f"{NAMESPACE}/{CONFIG_MAP}", queues)
-        self._tracker.outlet = self
+        self._pods.listen(self._pod_changed)
         for name, kinds in layout.RESIDENTS.items():
             _add_node(service, name)
             for kind in kinds:
@@ -138,23 +139,6 @@ class SampleCluster:
         self._report(time.time(), _TICK_SECONDS)
         self._turn_over_jobs()
 
-    def may_act(self) -> bool:
-        return True
-
-    def has_room(self) -> bool:
-        return True
-
-    def carry_out(self, outcome: Ask | Removal | Notice) -> None:
-        if isinstance(outcome, Ask):
-            self._pods.put(outcome.pod.key, replace(outcome.pod, gates=()))
-            return
-        pod = outcome.ask.pod
-        # Not through the log, where a line every few seconds would bury the greeting.
-        decision = Decision(time.time(), Subject.pod(pod), outcome.reason, outcome.message, warning=False)
-        self._service.events.recent.append(decision)
-        if isinstance(outcome, Removal):
-            self._remove(pod.key)
-
     def _report(self, now: float, seconds: float) -> None:
         inputs = self._book.inputs
         for name, agent in self._agents.items():
@@ -162,13 +146,13 @@ class SampleCluster:
             policies = for_node(inputs.colocation.scoped, node), inputs.thresholds.for_node(node.labels)
             inputs.reports.put(name, Report.of(name, agent.report(pods, *policies, now, seconds)))
             for pod in agent.evicted:
-                self._remove(pod.key)
+                self._pods.remove(pod.key)
 
     def _turn_over_jobs(self) -> None:
         for key in list(self._ticks_left):
             self._ticks_left[key] -= 1
             if not self._ticks_left[key]:
-                self._remove(key)
+                self._pods.remove(key)
         waiting = [self._pods[key].labels["app"] for key in self._unbound]
         for kind in layout.JOBS:
             if waiting.count(kind.name) < _JOBS_WAITING:
@@ -202,7 +186,7 @@ class SampleCluster:
             pod.key, replace(pod, gates=(), node=node, phase="Running", ready=True, scheduled_at=now)
         )
 
-    def _remove(self, key: str) -> None:
-        self._pods.remove(key)
-        self._unbound.pop(key, None)
-        self._ticks_left.pop(key, None)
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is not None and new is None:
+            self._unbound.pop(old.key, None)
+            self._ticks_left.pop(old.key, None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec import field
 
@@ -81,14 +81,6 @@ async def list_installed(
         return await list_all(api, path, kind, query)
     except NotFound:
         return []
-
-
-async def read_once(watch: Watch[Any]) -> None:
-    """Fill the watch's store. A kind that is not installed leaves it empty."""
-    try:
-        await watch.list_once()
-    except NotFound:
-        return
 
 
 async def list_nodes(api: Api, labels: str = "") -> list[Node]:

@@ -1,5 +1,7 @@
 """What the manifests put in a cluster, and the writes that take it out again."""
 
+import contextlib
+from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from msgspec import field
@@ -11,6 +13,7 @@ from sublet.model.names import NAMESPACE, SERVICE
 from sublet.model.objects import Object, Wire
 from sublet.model.policy.sections import CONFIG_MAP
 from sublet.model.report import RESTORE_ANNOTATION
+from sublet.model.tiers import TIER_OF_RESOURCE
 
 AGENT = f"{SERVICE}-agent"
 APP_LABEL = "app.kubernetes.io/name"
@@ -18,7 +21,9 @@ DEPLOYMENT = path_of("apps/v1", "deployments", SERVICE, NAMESPACE)
 DAEMON_SET = path_of("apps/v1", "daemonsets", AGENT, NAMESPACE)
 OUR_NAMESPACE = path_of("v1", "namespaces", NAMESPACE)
 
-_OURS = {"labelSelector": f"app.kubernetes.io/part-of={SERVICE}"}
+_PART_OF = "app.kubernetes.io/part-of"
+_OURS = {"labelSelector": f"{_PART_OF}={SERVICE}"}
+_FENCE = f"{SERVICE}-uninstall"
 _ADMISSION, _RBAC = "admissionregistration.k8s.io/v1", "rbac.authorization.k8s.io/v1"
 # In the order of removal. Were a mutating hook to go first, validation would refuse every tier pod.
 _KINDS = (
@@ -70,6 +75,31 @@ async def count_objects(api: Api, definition: Part) -> int:
 
 async def exists(api: Api, path: str) -> bool:
     return await api.find(path, Object) is not None
+
+
+@contextlib.asynccontextmanager
+async def refusing_tier_resources(api: Api) -> AsyncIterator[None]:
+    """Meanwhile, no pod that asks for Mid or Batch resources can be created."""
+    pods = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+    rule = {
+        "expression": "(object.spec.containers + object.spec.?initContainers.orValue([])).all(each, "
+        f"each.?resources.?requests.orValue({{}}).all(name, !(name in {list(TIER_OF_RESOURCE)})))",
+        "message": "Sublet is being removed, so ask for cpu and memory; if it is not, delete this policy",
+    }
+    specs = {
+        "ValidatingAdmissionPolicy": {"matchConstraints": {"resourceRules": [pods]}, "validations": [rule]},
+        "ValidatingAdmissionPolicyBinding": {"policyName": _FENCE, "validationActions": ["Deny"]},
+    }
+    paths = {kind: path_of(version, plural, _FENCE) for kind, version, plural in _KINDS if kind in specs}
+    metadata = {"name": _FENCE, "labels": {_PART_OF: SERVICE}}
+    try:
+        for kind, spec in specs.items():
+            body = {"apiVersion": _ADMISSION, "kind": kind, "metadata": metadata, "spec": spec}
+            await api.patch(paths[kind], body, "apply")
+        yield
+    finally:
+        for path in paths.values():
+            await api.delete(path)
 
 
 async def ask_agents_to_restore(api: Api) -> None:

@@ -33,7 +33,7 @@ _LIMITS = {
     Limit.CAP: ("the policy's cap", "raise the tier's CPUThresholdPercent or MemoryThresholdPercent"),
     Limit.CEILING: (
         "the room under the eviction ceiling",
-        "more would be evicted at production's peak; see resource-threshold-config",
+        "see the watermarks in resource-threshold-config, or lower batchMemoryReservedPercent",
     ),
 }
 
@@ -104,7 +104,7 @@ def standing_finding(
     level, remedy = Level.WARNING, ""
     match breakdown.standing:
         case Standing.OPEN:
-            level, message = Level.OK, f"Open to tier pods; {age} ago {load.replace(' is ', ' was ')}"
+            level, message = Level.OK, f"Open to tier pods; as of {age} ago, {load}"
         case Standing.HOT:
             cause = f" ({', '.join(status.hot)})" if status and status.hot else ""
             message = f"Closed, because it is hot{cause}: {load}"
@@ -150,13 +150,13 @@ def terms_of(breakdown: Breakdown) -> list[Term]:
         "capacity": "",
         "system": "used by the system, or reserved for it",
         "requested": "by production",
-        "production": "its recent usage",
+        "production": "its recent usage, with an estimate for new pods",
         "forecast": f"its peak, by the {breakdown.method} method",
-        "reclaimable": "requested - forecast",
+        "reclaimable": "requested - the larger of those two",
         "unallocated": "capacity - system - requested",
         "ceiling": "eviction brings the node back to this",
         "Mid wanted": "the policy's share of reclaimable and of unallocated",
-        "Mid room": "ceiling - system - forecast",
+        "Mid room": "ceiling - system - production's peak, less what is kept for Batch",
         "Mid cap": "by policy",
         "Mid offer": "the least of those three",
         "Mid published": "follows the offer in steps; never below bound",

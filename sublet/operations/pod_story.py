@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from sublet.cluster.inspection import Event
 from sublet.model.durations import format_duration
-from sublet.model.names import EXEMPT_NAMESPACES, SCHEDULER_NAMES
+from sublet.model.names import EXEMPT_NAMESPACES, SCHEDULER_NAMES, SERVICE
 from sublet.model.objects import PodObject, Requirements
 from sublet.model.pods import Pod
 from sublet.model.pressure import PressureReason
@@ -28,6 +28,7 @@ _AFTER_EVICTION: Mapping[str, str] = {
     PressureReason.NODE_CPU: "raise cpuEvictThresholdPercent, or unset it so that BE pods only wait",
     PressureReason.BE_STARVED: "to let it wait instead, lower cpuEvictBESatisfactionLowerPercent",
     "OverMemoryLimit": "raise its memory limit",
+    "Preempted": "a pod of higher priority needed its place; a higher tier is preempted later",
     QueueReason.PREEMPTED: "its queue was over its guarantee; raise that, or submit to another queue",
 }
 _WHILE_QUEUED = {
@@ -195,11 +196,7 @@ def about_events(events: Sequence[Event], now: float) -> Iterator[Finding]:
     decisions = {
         event.reason: event
         for event in events
-        if (
-            event.source.get("component", "").startswith("sublet")
-            and event.reason not in ("Scheduled", "FailedScheduling")
-        )
-        or event.reason in ("Evicted", "Preempted")
+        if event.source.get("component", "").startswith(SERVICE) or event.reason in ("Evicted", "Preempted")
     }
     for reason, event in decisions.items():
         at = event.metadata.creation_timestamp

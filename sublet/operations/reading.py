@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sublet.capacity.inputs import Inputs, Report
 from sublet.cluster.api import Api
 from sublet.cluster.errors import NotFound
-from sublet.cluster.inspection import find_node, list_pods, read_once, watch_unfinished_pods
+from sublet.cluster.inspection import find_node, list_pods, watch_unfinished_pods
 from sublet.cluster.reports import read_report
 from sublet.model.errors import quoted
 from sublet.model.nodes import Node
@@ -34,7 +34,7 @@ async def read_few(api: Api, nodes: Sequence[Node]) -> tuple[Inputs, dict[str, N
             inputs.reports.put(node, Report.of(node, status))
 
     shared = (watch for watch in inputs.watches(api) if watch.store is not inputs.reports)
-    await asyncio.gather(*map(read_once, shared), *(read(node.name) for node in nodes))
+    await asyncio.gather(*(watch.list_once() for watch in shared), *(read(node.name) for node in nodes))
     return inputs, reports
 
 
@@ -44,7 +44,7 @@ async def read_many(api: Api, nodes: Sequence[Node]) -> Inputs:
     inputs = _inputs_of(nodes)
     await watch_unfinished_pods(api, inputs.state.pods).list_once()
     # Last, so that no report goes stale while the pods are read.
-    await asyncio.gather(*map(read_once, inputs.watches(api)))
+    await asyncio.gather(*(watch.list_once() for watch in inputs.watches(api)))
     return inputs
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import time
-from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import TypeVar
 
@@ -42,7 +41,6 @@ class Uninstaller:
         self._api, self._say, self._timeout_seconds, self._force = api, say, timeout_seconds, force
         self._pods = Store[Pod]()
         self._parts: list[Part] = []
-        self._published: dict[str, Mapping[str, int]] = {}
 
     @contextlib.asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
@@ -61,40 +59,32 @@ class Uninstaller:
             for part in self._parts
             if part.kind == "CustomResourceDefinition" and not part.name.endswith(f".{API_GROUP}")
         }
-        await self._read_figures()
-        templates = await list_templates(self._api)
-        return plan_removal(self._pods.values(), templates, self._published, self._parts, defined)
+        nodes, templates = await self._nodes_with_figures(), await list_templates(self._api)
+        return plan_removal(self._pods.values(), templates, nodes, self._parts, defined)
 
     async def remove(self, removal: Removal) -> None:
         doomed = [
-            part for part in self._parts if label_of(part) in removal.delete and part.kind != "Namespace"
+            part for part in self._parts if label_of(part) in removal.delete and part.path != OUR_NAMESPACE
         ]
-        keys = (leaver.pod for leaver in removal.drain)
-        listed = {pod.uid for key in keys if (pod := self._pods.get(key))}
-
-        self._say("Removing the webhooks, so that new pods are ordinary ones")
-        await self._delete(part for part in doomed if part.kind.endswith("WebhookConfiguration"))
-        self._say("Stopping the service and its scheduler")
-        await self._stop(DEPLOYMENT, SERVICE)
-        # A replica that runs outside the cluster would go on publishing offers.
-        await self._delete(
-            part for part in doomed if part.kind == "ClusterRoleBinding" and part.name != AGENT
-        )
-        self._say(
-            f"Draining {counted(len(listed), 'pod')}, and releasing {len(removal.release)} from the queues"
-        )
-        await self._read_figures()
-        if not await self._wait("pods to leave", lambda: self._drain(listed, evict)):
-            await self._drain(listed, delete_pod)
-        self._say("Asking the agents to undo their cgroup values")
-        await installation.ask_agents_to_restore(self._api)
-        await self._wait("agents to finish", self._unrestored)
-        # An agent that outlived the ConfigMap, and so the request, would start enforcing again.
-        await self._stop(DAEMON_SET, AGENT)
-        self._say("Deleting the roles, the definitions and the namespace")
-        await self._delete(doomed)
-        await self._read_figures()  # a replica with credentials of its own could write until now
-        await self._shrink_figures([])
+        listed = {pod.uid for leaver in removal.drain if (pod := self._pods.get(leaver.pod))}
+        # Or a template that names a tier's resources would refill the nodes as fast as they are drained.
+        async with installation.refusing_tier_resources(self._api):
+            self._say("Removing the webhooks, so that new pods are ordinary ones")
+            await self._delete(part for part in doomed if part.kind.endswith("WebhookConfiguration"))
+            self._say("Stopping the service and its scheduler")
+            await self._stop(DEPLOYMENT, SERVICE)
+            self._say(f"Draining {counted(len(listed), 'pod')}")
+            if not await self._wait("pods to leave", lambda: self._drain(listed, evict)):
+                await self._drain(listed, delete_pod)
+            await self._withdraw_figures()
+            self._say("Asking the agents to undo their cgroup values")
+            await installation.ask_agents_to_restore(self._api)
+            await self._wait("agents to finish", self._unrestored)
+            # An agent that outlived the ConfigMap, and so the request, would start enforcing again.
+            await self._stop(DAEMON_SET, AGENT)
+            self._say("Deleting the roles, the definitions and the namespace")
+            await self._delete(doomed)
+            await self._withdraw_figures()  # a replica that runs outside the cluster could write until now
         await self._delete_namespace()
 
     async def _delete(self, parts: Iterable[Part]) -> None:
@@ -119,34 +109,25 @@ class Uninstaller:
         await _each(gated, self._ungate)
         asked = [pod for pod in leaving.values() if not pod.terminating]
         outcomes = await _each(asked, lambda pod: oust(self._api, pod))
-        blocked = [pod for pod, outcome in zip(asked, outcomes, strict=True) if outcome is Eviction.BLOCKED]
-        await self._shrink_figures(blocked)
         return {pod.key: "still terminating" for pod in leaving.values()} | {
-            pod.key: "held by its disruption budget" for pod in blocked
+            pod.key: "held by its disruption budget"
+            for pod, outcome in zip(asked, outcomes, strict=True)
+            if outcome is Eviction.BLOCKED
         }
 
     async def _ungate(self, pod: Pod) -> None:
         with contextlib.suppress(NotFound):
             await remove_gate(self._api, pod, GATE)
 
-    async def _read_figures(self) -> None:
-        nodes = await list_nodes(self._api)
-        self._published = {n.name: n.capacity for n in nodes if PUBLISHED_ANNOTATION in n.annotations}
+    async def _nodes_with_figures(self) -> list[str]:
+        return [node.name for node in await list_nodes(self._api) if PUBLISHED_ANNOTATION in node.annotations]
 
-    async def _shrink_figures(self, staying: Iterable[Pod]) -> None:
-        """To what these pods hold. With less, a kubelet restart kills them; with more, others move in."""
-        held: dict[str, Counter[str]] = defaultdict(Counter)
-        for pod in staying:
-            held[pod.node].update(pod.requests)
+    async def _withdraw_figures(self) -> None:
+        async def withdraw(node: str) -> None:
+            with contextlib.suppress(NotFound):
+                await publish_figures(self._api, node, dict.fromkeys(FIGURES))
 
-        async def shrink(node: str) -> None:
-            figures = {name: held[node][name] for name in FIGURES} if node in held else {}
-            if figures != self._published[node]:
-                with contextlib.suppress(NotFound):
-                    await publish_figures(self._api, node, figures or dict.fromkeys(FIGURES))
-                self._published[node] = figures
-
-        await _each(list(self._published), shrink)
+        await _each(await self._nodes_with_figures(), withdraw)
 
     async def _unrestored(self) -> Obstacles:
         reports = await list_reports(self._api)

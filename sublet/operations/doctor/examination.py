@@ -71,7 +71,7 @@ async def examine(api: Api, namespace: str) -> list[Finding]:
         watch_priority_classes(api, classes),
         watch_limit_ranges(api, limit_ranges),
     )
-    await asyncio.gather(*map(inspection.read_once, watches))
+    await asyncio.gather(*(watch.list_once() for watch in watches))
     templates = await inspection.list_templates(api)
     pods = [*state.pods.values(), *templates]
     inputs = Inputs(state)
@@ -118,9 +118,7 @@ async def _examine_nodes(
     api: Api, inputs: Inputs, templates: Sequence[Pod], installed_at: float
 ) -> list[Finding]:
     known, histories = inputs.state.nodes, await inspection.list_node_histories(api)
-    await asyncio.gather(
-        *(inspection.read_once(w) for w in inputs.watches(api) if w.store is not inputs.reports)
-    )
+    await asyncio.gather(*(w.list_once() for w in inputs.watches(api) if w.store is not inputs.reports))
     reports = {name: status for name, status in (await inspection.list_reports(api)).items() if name in known}
     for name, status in reports.items():
         inputs.reports.put(name, Report.of(name, status))

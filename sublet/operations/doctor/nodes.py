@@ -20,7 +20,7 @@ _AGENTS = f"kubectl -n {NAMESPACE} get pods -o wide -l app.kubernetes.io/name=su
 _EXPLAIN = "sublet explain node/{node}"
 _STANDINGS = {
     Standing.OPEN: (Level.OK, "Open to tier pods", ""),
-    Standing.STALE: (Level.BROKEN, "Closed, because the agent has stopped reporting", _AGENTS),
+    Standing.STALE: (Level.BROKEN, "Closed, because the agent has been silent{since}", _AGENTS),
     Standing.UNPROTECTED: (Level.BROKEN, "Closed, because the agent sets no limits", _EXPLAIN),
     Standing.HOT: (Level.WARNING, "Closed while hot", _EXPLAIN),
     Standing.COOLING: (Level.WARNING, "Closed for a while after an eviction", _EXPLAIN),
@@ -43,8 +43,10 @@ def about_agents(
             by_standing[each.standing].append(each.node)
         elif each.node in expected_since:
             silent[outage_level(expected_since[each.node], now)].append(each.node)
+    oldest = min((each.reported_at.timestamp() for each in breakdowns if each.reported_at), default=now)
     for standing, nodes in by_standing.items():
         level, message, remedy = _STANDINGS[standing]
+        message = message.format(since=f" for up to {format_duration(now - oldest)}" * (now - oldest > 60))
         yield Finding("agents", level, f"{message}: {_nodes(nodes)}", remedy.format(node=min(nodes)))
     for level, nodes in silent.items():
         yield Finding("agents", level, f"No agent has reported yet: {_nodes(nodes)}", _AGENTS)
