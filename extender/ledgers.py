@@ -9,10 +9,7 @@ from sublet.model.nodes import Node
 from sublet.model.pods import Pod
 from sublet.model.reasons import Reason
 from sublet.model.state import PODS, ClusterState, Rows
-from sublet.model.tiers import BATCH_CPU, BATCH_MEMORY, MID_CPU, MID_MEMORY, RESOURCES
-
-# Both schedulers fill a node's pod slots, and neither sees what the other is about to bind.
-PRODUCTION_SLOT_SHARE = 0.1
+from sublet.model.tiers import BATCH_CPU, BATCH_MEMORY, MID_CPU, MID_MEMORY, RESOURCES, TIER_SLOT_SHARE
 
 
 class Unfit(Reason):
@@ -47,7 +44,7 @@ class Ledgers:
         if not pod.is_production:
             slots = self._allocatable(PODS)
             # A node that states no pod count is hand-written; a real one without slots never gets this far.
-            yield Unfit.POD_SLOTS, (self._bound(PODS) >= slots * (1 - PRODUCTION_SLOT_SHARE)) & (slots > 0)
+            yield Unfit.POD_SLOTS, (self._bound(PODS) >= slots * TIER_SLOT_SHARE) & (slots > 0)
 
     def scores(self, pod: Pod) -> Scores:
         """The share of the tier's CPU and memory that would still be free; 0 where the pod does not fit."""

@@ -42,7 +42,13 @@ class LoadAdvisor(Advisor):
                     taken |= bound[name].take(rows) + wanted > offer[:, at]
             yield LoadRefusal.OFFER_TAKEN, taken
         headroom = gather(columns.headroom[:, part], rows)
-        yield LoadRefusal.WOULD_RUN_HOT, overloaded(headroom, self._book.expectation(pod).load)
+        load = self._book.expectation(pod).load
+        hot = overloaded(headroom, load)
+        if hot.all():
+            # A profile changes only while a pod runs, so one too large for every node would never shrink.
+            trial = np.maximum(gather(columns.ceiling, rows) / 2, (pod.cpu_milli, pod.memory_bytes))
+            hot = (headroom < np.minimum(load, trial)).any(axis=1)
+        yield LoadRefusal.WOULD_RUN_HOT, hot
 
     def scores(self, pod: Pod, rows: Rows) -> Scores | None:
         if not self._book.inputs.reports:

@@ -32,7 +32,7 @@ class Replicas(Advisor):
         if len(self._zone_numbers) <= 2:
             return apart
         zones = self._sized_zones()
-        in_zone = np.bincount(zones, weights=column)[zones[rows]]
+        in_zone = np.bincount(zones, weights=column).astype(np.float64, copy=False)[zones[rows]]
         return (1 - _ZONE_SHARE) * apart + _ZONE_SHARE * _fewest_first(in_zone)
 
     def _column(self, workload: str) -> Scores:

@@ -8,7 +8,7 @@ import numpy as np
 from sublet.capacity.damping import real_changes
 from sublet.capacity.forecast.arrays import Floats, Mask, Rows
 from sublet.capacity.inputs import Inputs, Report
-from sublet.capacity.occupants import within_claim
+from sublet.capacity.occupants import most_claimed
 from sublet.capacity.placement import node_days
 from sublet.capacity.profiles import SLOTS
 from sublet.capacity.standing import FIRST_CLOSED, STANDINGS, Standing, is_fresh, stale_at
@@ -17,7 +17,7 @@ from sublet.cluster.watch import Pacer
 from sublet.model.nodes import Node
 from sublet.model.pods import Pod
 from sublet.model.state import PODS, UNKNOWN_ROW
-from sublet.model.tiers import QoS, Tier
+from sublet.model.tiers import Tier
 
 _PODS_PER_SURVEY = 240  # about a millisecond's work
 _UNMANAGED = STANDINGS.index(Standing.UNMANAGED)
@@ -85,7 +85,7 @@ class Book:
         self._rows: dict[str, int] = {}
         self._changed: set[str] = set()
         self._unsurveyed: set[str] = set()
-        self._expectations: dict[tuple[str, QoS, int, int], Expectation] = {}
+        self._expectations: dict[tuple[object, ...], Expectation] = {}
         self._surveyed_at = 0.0
         inputs.state.nodes.listen(self._node_changed)
         inputs.state.pods.listen(self._pod_changed)
@@ -129,17 +129,14 @@ class Book:
 
     def expectation(self, pod: Pod) -> Expectation:
         """The load that a pod brings, by its workload's profile or else its requests."""
-        key = (pod.workload, pod.qos, pod.cpu_milli, pod.memory_bytes)
+        key = (pod.workload, pod.cpu_milli, pod.memory_bytes, *most_claimed(pod))
         if key not in self._expectations:
             if len(self._expectations) >= _EXPECTATIONS_KEPT:
                 self._expectations.clear()
-            workloads, period = (
-                self.inputs.workloads,
-                self.inputs.colocation.scoped.cluster.profile_period_seconds,
-            )
-            rows, requests = workloads.rows_of([pod.workload]), np.array([key[2:]], float)
+            workloads, cluster = self.inputs.workloads, self.inputs.colocation.scoped.cluster
+            rows, requests = workloads.rows_of([pod.workload]), np.array([key[1:3]], float)
             load, day = (
-                within_claim(expect(rows, requests, period), requests, np.array([pod.qos is QoS.BE]))[0]
+                np.minimum(expect(rows, requests, cluster.profile_period_seconds)[0], key[3:])
                 for expect in (workloads.profiles.expected_load, workloads.profiles.expected_shape)
             )
             self._expectations[key] = Expectation(load, np.asfortranarray(day, np.float32))

@@ -1,6 +1,5 @@
 """All that offers are computed from. It comes from the API alone, so replicas and commands agree."""
 
-import asyncio
 from typing import Any
 
 from msgspec import Struct
@@ -10,7 +9,6 @@ from sublet.capacity.forecast.calibrated import usable_calibration
 from sublet.capacity.workloads import Workloads, read_profile_set
 from sublet.cluster.api import Api
 from sublet.cluster.capacity import CALIBRATIONS, PROFILE_SETS, watch_last_good_policy
-from sublet.cluster.mirror import state_watches
 from sublet.cluster.policy import watch_policy
 from sublet.cluster.reports import report_path
 from sublet.cluster.watch import Watch
@@ -32,11 +30,14 @@ class Report(Struct, frozen=True, gc=False):
     node: str
     status: NodeStatus  # without its `pods`, `features` and older `evictions`
     tenants: dict[str, Usage]  # of the tier pods, by UID
+    has_cpu_manager: bool  # the kubelet's static one
 
     @classmethod
     def of(cls, node: str, status: NodeStatus) -> "Report":
         tenants = {pod.uid: pod.usage for pod in status.pods if pod.tier not in (None, Tier.PROD)}
-        return cls(node, replace(status, pods=(), evictions=status.evictions[-3:], features={}), tenants)
+        kept = replace(status, pods=(), evictions=status.evictions[-3:], features={})
+        pinning = status.features.get("cpuPinning")
+        return cls(node, kept, tenants, pinning is not None and "static CPU manager" in pinning.cause)
 
 
 def calibration_name(policy: ColocationPolicy) -> str:
@@ -90,11 +91,3 @@ def _read_report(report: NodeReport) -> Report:
 
 def _read_calibration(stored: CalibrationObject) -> Calibration:
     return stored.calibration
-
-
-async def read_inputs(api: Api) -> Inputs:
-    """The cluster now, for a command that looks once."""
-    inputs = Inputs(ClusterState())
-    watches = (*state_watches(api, inputs.state), *inputs.watches(api))
-    await asyncio.gather(*(watch.list_once() for watch in watches))
-    return inputs

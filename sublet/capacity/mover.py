@@ -15,14 +15,16 @@ from sublet.cluster.capacity import has_volume_claim
 from sublet.cluster.events import Events, Subject
 from sublet.cluster.eviction import Eviction, evict
 from sublet.cluster.watch import Pacer
-from sublet.model.names import SCHEDULER
+from sublet.model.names import SCHEDULER_NAMES
 from sublet.model.pods import Pod
 from sublet.model.policy.colocation import Rebalance, for_node
 from sublet.model.state import PODS
-from sublet.model.tiers import QoS, Tier
+from sublet.model.tiers import TIER_SLOT_SHARE, QoS, Tier
 
 _EVICTION_COST = "scheduling.koordinator.sh/eviction-cost"
 _NEVER = str(2**31 - 1)
+# To other controllers (Jobs, workflows, a Spark driver) an evicted pod may be work that has failed.
+_REPLACING_OWNERS = ("ReplicaSet", "StatefulSet", "ReplicationController", "CloneSet")
 _LANDING_SECONDS = 60  # a destination's room is held this long for the pod's replacement
 _RETRY_SECONDS = 3  # before another look at a node
 _PASSED_OVER_SECONDS = 60  # before another try at a pod that could not go
@@ -35,8 +37,8 @@ def is_movable(pod: Pod) -> bool:
         (pod.tier, pod.qos) == (Tier.MID, QoS.LS)
         and not pod.terminating
         and pod.owner is not None
-        and pod.owner.kind not in ("DaemonSet", "Job", "Node")
-        and pod.scheduler == SCHEDULER  # the others hold devices, host ports or native requests
+        and pod.owner.kind in _REPLACING_OWNERS
+        and pod.scheduler in SCHEDULER_NAMES  # the others hold devices, host ports or native requests
         and not pod.constraints.depends_on_pods
         and pod.annotations.get(_EVICTION_COST) != _NEVER
     )
@@ -82,12 +84,12 @@ class Mover:
     def _nodes(self) -> Nodes:
         columns = self._book.columns
         size = len(columns.standing)
-        bound = ledgers(self._state, np.arange(size))[1]
-        has_slot = self._state.bound[PODS][:size] < self._state.allocatable[PODS][:size]
+        published, bound = ledgers(self._state, np.arange(size))
+        has_slot = self._state.bound[PODS][:size] < self._state.allocatable[PODS][:size] * TIER_SLOT_SHARE
         return Nodes(
             load=columns.ceiling - columns.headroom[:, MID],
             ceiling=columns.ceiling.copy(order="F"),
-            room=columns.offer[:, MID] - bound[:, MID],
+            room=(np.minimum(columns.offer, published) - bound)[:, MID],  # a rise may not be published yet
             is_open=(columns.standing == STANDINGS.index(Standing.OPEN)) & has_slot,
         )
 
@@ -118,8 +120,9 @@ class Mover:
         for move in plan_moves(
             nodes, candidates, recent, policy, now, lambda c: allowed[id(pods[c.uid].constraints)]
         ):
+            # Noted first, so that a pod whose eviction fails outright does not shield the others.
+            self._passed_over[move.pod.uid] = now + _PASSED_OVER_SECONDS
             if not await self._move(pods[move.pod.uid], move, nodes, policy, now):
-                self._passed_over[move.pod.uid] = now + _PASSED_OVER_SECONDS
                 self._looked_at[row] = 0  # the rest of the plan counted on this pod: plan again
                 return
 

@@ -11,11 +11,10 @@ from sublet.capacity.inputs import Inputs, Report
 from sublet.capacity.profiles import SLOTS
 from sublet.model.pods import Pod
 from sublet.model.report import Usage
-from sublet.model.tiers import QoS, Tier
+from sublet.model.tiers import CPU, RESOURCES, QoS, Tier
 
 _WARM_UP_SECONDS = 30  # what a pod uses as it starts says little about what it will use
 _UNREPORTED = Usage()
-_PINNED = (QoS.LSE, QoS.LSR)
 
 
 class Occupants(NamedTuple):
@@ -23,8 +22,8 @@ class Occupants(NamedTuple):
 
     sums: ProfileSums  # of production
     unmeasured_production: Floats
-    pinned_idle: Floats  # on the CPUs of LSE and LSR pods, where Mid+LS cannot run
-    exclusive_idle: Floats  # on those of LSE pods, where nothing else can
+    pinned_idle: Floats  # on pods' own CPUs, where Mid+LS cannot run
+    exclusive_idle: Floats  # on those that LSE or the kubelet gave them, where nothing else can
     mid_measured: Floats  # without BE pods' CPU, which yields
     mid_expected: Floats
     lower_expected: Floats
@@ -33,11 +32,10 @@ class Occupants(NamedTuple):
     lower_day: Floats
 
 
-def within_claim(load: Floats, requests: Floats, best_effort: Mask) -> Floats:
-    """`load`, by pod, with a BE pod's CPU cut to its request: what it takes beyond that it gives back."""
-    limit = np.full_like(requests, np.inf)
-    limit[best_effort, 0] = requests[best_effort, 0]
-    return np.minimum(load, limit if load.ndim == 2 else limit[:, None])
+def most_claimed(pod: Pod) -> tuple[float, float]:
+    """Its limits, whatever its workload once used. A BE pod gives back the CPU beyond its request."""
+    limits, (cpu, memory) = pod.footprint.limits, RESOURCES[pod.tier]
+    return pod.cpu_milli if pod.qos is QoS.BE else limits.get(cpu, np.inf), limits.get(memory, np.inf)
 
 
 def read_occupants(
@@ -46,18 +44,20 @@ def read_occupants(
     """`periods` is each node's profile period."""
     pods = [list(inputs.state.pods_on(node)) for node in nodes]
     facts = np.array([fact for each in zip(pods, reports, strict=True) for fact in _facts(*each)], float)
-    facts = facts.reshape(-1, 10)
-    requests, reported = facts[:, 0:2], facts[:, 2:4]
-    is_production, is_mid, best_effort, pinned, exclusive, measured = facts[:, 4:].T.astype(bool)
+    facts = facts.reshape(-1, 12)
+    requests, reported, most = facts[:, 0:2], facts[:, 2:4], facts[:, 4:6]
+    is_production, is_mid, best_effort, pinned, exclusive, measured = facts[:, 6:].T.astype(bool)
     is_lower = ~(is_production | is_mid)
     node = np.repeat(np.arange(len(nodes)), [len(each) for each in pods])
     rows = inputs.workloads.rows_of(pod.workload for each in pods for pod in each)
     profiles, period = inputs.workloads.profiles, periods[node]
 
-    estimate = np.where(measured[:, None], 0, profiles.expected_load(rows, requests, period))
-    expected = within_claim(np.maximum(reported, estimate), requests, best_effort)
-    firm = within_claim(reported, np.zeros_like(requests), best_effort)
-    days = within_claim(profiles.expected_shape(rows, requests, period), requests, best_effort)
+    estimate = np.where(
+        measured[:, None], 0, np.minimum(profiles.expected_load(rows, requests, period), most)
+    )
+    expected = np.minimum(np.maximum(reported, estimate), most)
+    firm = np.where(best_effort[:, None], reported * (0, 1), reported)
+    days = np.minimum(profiles.expected_shape(rows, requests, period), most[:, None])
     # One pass for the days of all three kinds of pod: a cell for each kind, node, slot and resource.
     cells = ((is_mid + 2 * is_lower) * len(nodes) + node)[:, None] * 2 * SLOTS + np.arange(2 * SLOTS)
     day_sums = np.bincount(cells.ravel(), days.ravel(), 3 * len(nodes) * 2 * SLOTS)
@@ -95,16 +95,26 @@ def _facts(pods: list[Pod], report: Report | None) -> Iterator[tuple[float, ...]
     for pod in pods:
         is_production, qos = pod.tier is Tier.PROD, pod.qos
         usage = tenants.get(pod.uid, _UNREPORTED)
+        exclusive = qos is QoS.LSE or (report is not None and report.has_cpu_manager and _gets_own_cpus(pod))
         settled = pod.phase == "Running" and (pod.scheduled_at or 0) <= measured_until
         yield (
             pod.cpu_milli,
             pod.memory_bytes,
             usage.cpu_milli,
             usage.memory_bytes,
+            *most_claimed(pod),
             is_production,
             pod.tier is Tier.MID,
             qos is QoS.BE,
-            qos in _PINNED,
-            qos is QoS.LSE,
+            exclusive or qos is QoS.LSR,
+            exclusive,
             settled and (is_production or usage is not _UNREPORTED),  # production is reported as one sum
         )
+
+
+def _gets_own_cpus(pod: Pod) -> bool:
+    """The static CPU manager's rule: a container with whole CPUs, in a Guaranteed pod."""
+    footprint = pod.footprint
+    return footprint.guaranteed and any(
+        each.requests.get(CPU, 1) % 1000 == 0 for each in footprint.containers
+    )

@@ -36,6 +36,7 @@ class Rules(NamedTuple):
     unallocated: Floats
     is_static: Floats
     static: Floats
+    mid_share: Floats  # of the room under its ceiling
     mid_cap: Floats
     batch_cap: Floats
     charges_usage: Floats
@@ -54,6 +55,8 @@ def rules_of(policy: ColocationPolicy, thresholds: Thresholds) -> Rules:
     reclaim = _shares(policy.cpu_reclaim_threshold_percent, policy.memory_reclaim_threshold_percent)
     charges = (policy.cpu_calculate_policy, policy.memory_calculate_policy)
     mode = policy.mid_reclaim_mode
+    # Batch has the CPU above Mid's ceiling to itself. Memory has one ceiling, and Mid would take all of it.
+    for_batch = _shares(0, policy.batch_memory_reserved_percent * (mode is not MidMode.STATIC))
     return Rules(
         mid_ceiling=np.minimum(mid_ceiling, hot),
         batch_ceiling=np.minimum(np.minimum(batch_ceiling, hot), reclaim),
@@ -61,6 +64,7 @@ def rules_of(policy: ColocationPolicy, thresholds: Thresholds) -> Rules:
         unallocated=np.full(2, policy.mid_unallocated_percent / 100 * (mode is not MidMode.STATIC)),
         is_static=np.full(2, float(mode is MidMode.STATIC)),
         static=_shares(policy.mid_static_cpu_reserved_percent, policy.mid_static_memory_reserved_percent),
+        mid_share=1 - for_batch,
         mid_cap=_shares(policy.mid_cpu_threshold_percent, policy.mid_memory_threshold_percent),
         batch_cap=_shares(policy.batch_cpu_threshold_percent, policy.batch_memory_threshold_percent),
         charges_usage=np.array([float(each is not CalculatePolicy.REQUEST) for each in charges]),
@@ -91,7 +95,7 @@ class Offers(NamedTuple):
     unallocated: Floats
     mid_wanted: Floats  # the two above by their ratios, or the static share
     mid_cap: Floats
-    mid_room: Floats  # under the ceiling, with production at its forecast
+    mid_room: Floats  # under the ceiling, with production at its forecast, less what is kept for Batch
     idle: Floats  # under Batch's ceiling, now
     mid_claim: Floats  # the largest of what Mid is offered, holds and uses
     batch_cap: Floats
@@ -107,7 +111,7 @@ def compute_offers(loads: Loads, rules: Rules) -> Offers:
     mid_cap = capacity * rules.mid_cap
     # A static share is the operator's own forecast, so only usage that is already there holds it back.
     expected = np.where(rules.is_static, loads.production, peak)
-    mid_room = np.maximum(capacity * rules.mid_ceiling - loads.system - expected, 0)
+    mid_room = np.maximum(capacity * rules.mid_ceiling - loads.system - expected, 0) * rules.mid_share
     mid = np.floor(np.minimum(np.minimum(wanted, mid_cap), mid_room))
 
     charged = np.maximum(loads.production * rules.charges_usage, loads.requested * rules.charges_requests)

@@ -102,7 +102,10 @@ class Publisher:
             self._written_at[row, figures != published] = now
             self._falling_since[row, figures != published] = np.inf
             self._announce(name, row)
-            await self._send(name, dict(zip(FIGURES, map(int, figures), strict=True)), now)
+            # The rest are left out: our copy of them may be older than our own last write.
+            known = self._book.inputs.state.nodes[name].allocatable
+            wanted = zip(FIGURES, map(int, figures), strict=True)
+            await self._send(name, {key: figure for key, figure in wanted if figure != known.get(key)}, now)
 
     async def _withdraw(self, now: float) -> None:
         """Where co-location is off and the last tier pod has left, take our figures away."""

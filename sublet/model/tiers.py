@@ -54,6 +54,9 @@ RESOURCES = {
 TRANSLATED_TIERS = (Tier.MID, Tier.BATCH)
 TIER_OF_RESOURCE = {name: tier for tier in TRANSLATED_TIERS for name in RESOURCES[tier]}
 
+# Of a node's pod slots. Both schedulers fill them, and neither sees what the other is about to bind.
+TIER_SLOT_SHARE = 0.9
+
 # The first of each is the tier's default.
 ALLOWED_QOS = {
     Tier.PROD: (QoS.LS, QoS.LSR, QoS.LSE, QoS.SYSTEM),

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 from sublet.capacity.breakdown import break_down
-from sublet.capacity.inputs import read_inputs
 from sublet.capacity.keeper import set_of
 from sublet.capacity.recorder import Recorder
 from sublet.capacity.workloads import Workloads, pack_window
 from sublet.cluster.api import connect
 from sublet.cluster.capacity import CALIBRATIONS, LAST_GOOD_POLICY, PROFILE_SETS, save_profile_set
+from sublet.cluster.mirror import read_state
 from sublet.cluster.reports import report_path
 from sublet.model.names import NAMESPACE
 from sublet.model.policy.colocation import ColocationPolicy
@@ -24,6 +24,7 @@ from sublet.model.policy.sections import CONFIG_MAP
 from sublet.model.quantity import whole
 from sublet.model.report import API_VERSION, KIND
 from sublet.model.tiers import BATCH_CPU, MID_CPU, Tier
+from sublet.operations.reading import read_many
 from tests.capacity.situations import GIB, sample_of, status_of, usage
 from tests.support.agents import AgentProcess
 from tests.support.builders import as_pod, deployment_manifest, node_manifest, pod_manifest
@@ -147,7 +148,7 @@ async def test_a_reservation_becomes_an_offer_and_load_closes_the_node(pool):
     wait_until(lambda: pool.kube.get(PROFILE_SETS)["items"], "a stored profile")
     wait_until(lambda: pool.report("solo") or pool.placed("mid"), "the Mid pod to be bound", interval=0.5)
     async with connect(pool.cluster.kubeconfig) as api:
-        inputs = await read_inputs(api)
+        inputs = await read_many(api, list((await read_state(api)).nodes.values()))
     (found,) = break_down(inputs, list(inputs.state.nodes.values()), time.time())
     assert found.cpu.mid.offer == found.cpu.mid.published == pool.figure("solo") > 2000
 
@@ -240,13 +241,17 @@ async def test_both_schedulers_keep_workloads_that_peak_together_apart(pool):
         wait_until(lambda: pool.placed("production"), "production to be bound on a closed node")
 
 
-@pytest.mark.parametrize(("cores", "reason"), [(9, "NodeStaysHot"), (7.5, "MidLedgerOverdrawn")])
-def test_a_node_under_lasting_strain_sheds_a_pod_that_no_budget_protects(pool, cores, reason):
+@pytest.mark.parametrize(("cores", "reason"), [(5.5, "NodeStaysHot"), (4.5, "MidLedgerOverdrawn")])
+def test_a_node_under_lasting_strain_sheds_a_pod_that_no_budget_or_volume_holds(pool, cores, reason):
     pool.add_nodes("hot")
     pool.report("hot")
     for name in ("guarded", "spare"):
         pool.kube.create(deployment_manifest(pool.manifest(name, tier=Tier.MID)))
         pool.start(name)
+    volume = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
+    stored = pool.manifest("stored", tier=Tier.MID, volumes=[volume], nodeName="hot")
+    pool.kube.create(deployment_manifest(stored))
+    pool.start("stored")
     budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": "guarded"}}}
     metadata = {"name": "guarded", "namespace": pool.namespace}
     pool.kube.create(
@@ -258,7 +263,7 @@ def test_a_node_under_lasting_strain_sheds_a_pod_that_no_budget_protects(pool, c
 
     pool.kube.create(pool.manifest("newcomer", cpu="15", nodeName="hot"))
     pool.start("newcomer")
-    used = {"guarded": usage(cores), "spare": usage(5)}
+    used = {"guarded": usage(cores), "stored": usage(cores), "spare": usage(3.5)}
     wait_until(lambda: pool.report("hot", used) or "cool" in pool.placed("spare"), "the move", interval=0.5)
     assert "cool has room" in pool.wait_for_event(reason, pool.namespace)["message"]
     assert [pod.name.split("-")[0] for pod in pool.pods() if pod.terminating] == ["spare"]

@@ -2,21 +2,25 @@
 
 import random
 from datetime import UTC, datetime
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
+from agent.cpusets import Cpusets
+from agent.features import Feature
 from extender.load import LoadRefusal
 from sublet.capacity import metrics
 from sublet.capacity.book import Book
+from sublet.capacity.publisher import Publisher
 from sublet.capacity.standing import Standing
 from sublet.model.pressure import PressureReason
-from sublet.model.report import EXCLUDE_LABEL, Phase
-from sublet.model.tiers import BATCH_CPU, MID_CPU, Tier
+from sublet.model.report import EXCLUDE_LABEL, FeatureStatus, Phase, Support
+from sublet.model.tiers import BATCH_CPU, MID_CPU, MID_MEMORY, Tier
 from tests.capacity.situations import GIB, MIDNIGHT, Rehearsal, usage
-from tests.support.builders import make_node, make_pod
+from tests.support.builders import container, make_node, make_pod
 
 MID = make_pod("mid", tier=Tier.MID)
 BATCH = make_pod("batch", tier=Tier.BATCH)
@@ -75,6 +79,17 @@ async def test_pinned_cpus_are_not_offered_to_pods_that_cannot_run_on_them(qos, 
     found = cluster.breakdown()
     assert (found.cpu.mid.offer, found.cpu.batch.offer) == (0, batch)
     assert found.memory.mid.offer > 0
+
+
+@pytest.mark.parametrize(("cpu", "idle_is_offered"), [("12", False), ("11500m", True)])
+async def test_cpus_that_the_kubelet_pins_are_offered_to_nobody(cpu, idle_is_offered):
+    guaranteed = make_pod(node="node", containers=[container(limits={"cpu": cpu, "memory": "1Gi"})])
+    cluster = Rehearsal([make_node()], [guaranteed], **QUICK)
+    cause = Cpusets.obstacle.fget(Mock(_managed_elsewhere={guaranteed.uid}))  # the agent's own words
+    cluster.said["node"] = {"features": {Feature.CPU_PINNING: FeatureStatus(Support.OFF, cause)}}
+    await cluster.run(400)
+    found = cluster.breakdown().cpu
+    assert found.mid.offer + found.batch.offer == (15_900 if idle_is_offered else 4000)
 
 
 async def test_an_owner_with_an_odd_name_costs_only_its_own_profile():
@@ -274,3 +289,33 @@ async def test_the_breakdown_adds_up_to_what_the_extender_enforces():
     assert (found.memory.requested, found.memory.production) == (16 * GIB, 4 * GIB)
     offers = [found.cpu.mid.offer, found.memory.mid.offer, found.cpu.batch.offer, found.memory.batch.offer]
     assert np.allclose(cluster.book.columns.offer[cluster.state.row_of("node")], offers, rtol=0.1)
+
+
+async def test_a_leak_in_the_profile_does_not_strand_the_workload():
+    cluster = await offering(profilePeriod="60s")
+    leaky = cluster.bind("leaky", "node", tier=Tier.MID, owner="StatefulSet/cache")
+    cluster.used = {"leaky": usage(1, 55), "web-0": usage(1, 30)}
+    await cluster.run(180)
+    cluster.state.pods.remove(leaky.key)
+    await cluster.run(10)
+    unlimited = make_pod(tier=Tier.MID, owner="StatefulSet/cache")
+    assert cluster.refusal(unlimited) is None
+
+    cluster.bind("web-0", "node", memory="30Gi")
+    await cluster.run(60)
+    mended = [container(requests={MID_CPU: "1000", MID_MEMORY: "1Gi"}, limits={MID_MEMORY: "2Gi"})]
+    assert cluster.refusal(unlimited) == LoadRefusal.WOULD_RUN_HOT
+    assert cluster.refusal(make_pod(tier=Tier.MID, owner="StatefulSet/cache", containers=mended)) is None
+
+
+async def test_a_write_names_only_the_figures_that_change():
+    cluster, written = await offering(), []
+
+    async def write(_, figures):
+        written.append(figures)
+
+    cluster.publisher = Publisher(cluster.book, write, cluster.events)
+    cluster.configure(batchCPUThresholdPercent=25)
+    await cluster.tick()
+    await cluster.tick(5)
+    assert written == [{BATCH_CPU: 4000}]

@@ -126,3 +126,11 @@ def test_a_figure_is_never_below_what_is_bound(published, offer, bound, closed, 
     written = figure(published, offer, bound, closed, settled=settled, rested=rested)
     assert written >= bound
     assert not (closed and settled) or written == bound
+
+
+@pytest.mark.parametrize(
+    ("policy", "memory"), [({}, (32_000, 8000)), ({"batchMemoryReservedPercent": 0}, (40_000, 0))]
+)
+def test_a_packed_node_with_steady_memory_keeps_some_for_batch(policy, memory):
+    offers = offers_on(policy, requested=90_000, forecast=38_000, production=38_000)[2]
+    assert (offers.mid[0, 1], offers.batch[0, 1]) == memory

@@ -1,14 +1,21 @@
+import contextlib
+from unittest.mock import AsyncMock
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sublet.capacity import mover
 from sublet.capacity.mover import is_movable
 from sublet.capacity.rebalancing import Candidate, Moved, Nodes, Strain, plan_moves, strained_since
+from sublet.cluster.errors import ApiError
+from sublet.cluster.eviction import Eviction
 from sublet.model.names import SCHEDULER
 from sublet.model.policy.colocation import Rebalance
 from sublet.model.tiers import Tier
-from tests.support.builders import make_pod
+from tests.capacity.situations import Rehearsal, usage
+from tests.support.builders import make_node, make_pod
 
 NOW = 100_000
 
@@ -97,6 +104,7 @@ def test_a_move_never_strains_its_destination(loads, placed):
         {"owner": "Job/report"},
         {"schedulerName": "default-scheduler"},
         {"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]},
+        {"owner": "Workflow/nightly"},
         {"annotations": {"scheduling.koordinator.sh/eviction-cost": "2147483647"}},
     ],
 )
@@ -104,3 +112,42 @@ def test_only_a_mid_ls_pod_that_can_come_back_elsewhere_is_movable(difference):
     usual = {"tier": Tier.MID, "owner": "ReplicaSet/web", "schedulerName": SCHEDULER}
     assert is_movable(make_pod(**usual))
     assert not is_movable(make_pod(**usual | difference))
+
+
+def test_a_pod_that_names_our_scheduler_as_koordinator_does_is_movable():
+    assert is_movable(make_pod(tier=Tier.MID, owner="ReplicaSet/web", schedulerName="koord-scheduler"))
+
+
+@pytest.fixture
+def evicted(monkeypatch):
+    """In place of the API server, where some webhook forbids evicting the pod `guarded`."""
+    names = []
+
+    async def evict(_, pod):
+        if pod.name == "guarded":
+            raise ApiError("denied", 403)
+        names.append(pod.name)
+        return Eviction.STARTED
+
+    monkeypatch.setattr(mover, "evict", evict)
+    monkeypatch.setattr(mover, "has_volume_claim", AsyncMock(return_value=False))
+    return names
+
+
+@pytest.mark.parametrize(("neighbours", "expected"), [(8, ["spare"]), (9, [])])
+async def test_a_move_needs_a_slot_that_filter_would_give_and_outlasts_a_denial(
+    evicted, neighbours, expected
+):
+    cluster = Rehearsal([make_node(), make_node("cool", pods=10)], rebalance={"hotFor": 0, "restFor": 1})
+    for name in ("guarded", "spare"):
+        cluster.bind(name, "node", tier=Tier.MID, owner=f"ReplicaSet/{name}", schedulerName=SCHEDULER)
+    for number in range(neighbours):
+        cluster.bind(f"idle-{number}", "cool", cpu="100m")
+    cluster.used = {"guarded": usage(8), "spare": usage(6)}
+    moving = mover.Mover(cluster.book, None, cluster.events)
+    await cluster.run(60)
+    for _ in range(3):
+        await cluster.run(10)
+        with contextlib.suppress(ApiError):
+            await moving.rebalance(cluster.now)
+    assert evicted == expected

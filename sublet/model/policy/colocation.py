@@ -99,6 +99,7 @@ class ColocationPolicy(Settings, frozen=True):
     memory_calculate_policy: CalculatePolicy = CalculatePolicy.USAGE
     batch_cpu_threshold_percent: OversoldPercent = field(default=1000, name="batchCPUThresholdPercent")
     batch_memory_threshold_percent: OversoldPercent = 1000
+    batch_memory_reserved_percent: Percent = 20
 
     resource_diff_threshold: Annotated[float, Meta(gt=0, le=1)] = 0.1
     update_time_threshold_seconds: Annotated[float, Meta(ge=0, le=_DAY)] = 300
