@@ -125,3 +125,11 @@ async def test_a_planning_process_that_dies_costs_one_pass():
         assert "has not set jaegerUrl" in (await process.ask(question)).cause
     finally:
         await process.stop()
+
+
+def test_node_utilisation_is_remembered_as_it_was_when_each_batch_ran():
+    held = memory.Memory()
+    for now, cpu in ((0, 0.2), (60, 0.9)):
+        held.add_rates({("a", "a"): Series(np.array([now]), np.array([5.0]))}, now)
+        held.add_requests(requests_of([span("a", "", now * 1000, now * 1000 + 1)]), {"n1": (cpu, 0.5)}, now)
+    assert held.recall()[1].cpu["n1"].at(np.array([10, 70])).tolist() == [0.2, 0.9]

@@ -152,3 +152,10 @@ def test_degenerate_traces_and_rates_still_give_a_finite_plan(apart_ms, length_m
     plan = make_plan(learnt(spans), Brief({"a": 10}, {"a": rate}))
     assert np.isfinite(plan.requests[0].predicted_ms)
     assert plan.met or rate
+
+
+def test_an_order_that_is_already_enforced_is_planned_for_even_if_it_is_the_wrong_one():
+    rates = {"browse": 300, "buy": 1500}
+    backwards = plan_shop(60, 300, rates, priorities={"store": ("buy", "browse")})
+    assert [each.priority for each in backwards.microservices if each.priority] == [("buy", "browse")]
+    assert backwards.replicas > plan_shop(60, 300, rates).replicas
