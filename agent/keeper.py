@@ -69,7 +69,12 @@ class Keeper:
             if refusal.attempts >= _ATTEMPTS_BEFORE_REPORTING
         }
         others = (self._host.tree.problem, self._enforcer.journal.problem, self._resctrl_problem)
-        return [*filter(None, others), *self.cpusets.problems, *sorted(refused)]
+        orphans = self._enforcer.journal.slots.keys() - self.occupants.keys() - {_GROUPS}
+        unrestored = [
+            f"values remain in the cgroup of pod {uid}, which has left the API; the kubelet will remove it"
+            for uid in sorted(orphans if self._view.standing_down else ())
+        ]
+        return [*filter(None, others), *self.cpusets.problems, *sorted(refused), *unrestored]
 
     def can_narrow_cpus(self) -> bool:
         return not (self._obstacles[Knob.CPUSET] or self.cpusets.obstacle)

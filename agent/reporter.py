@@ -87,6 +87,7 @@ class Reporter:
             pods=status.pod_reports(),
             evictions=tuple(evictor.recent),
             host=f"cgroup v{layout.version}, {layout.driver}",
+            static_cpu_manager=status.keeper.cpusets.obstacle is not None,
             features=status.features(),
             problems=status.problems(),
             history=status.history.summary(),

@@ -68,6 +68,7 @@ spec:
                   maxItems: 32
                   items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                 host: {type: string}
+                staticCpuManager: {type: boolean}
                 features:
                   type: object
                   additionalProperties:

@@ -131,6 +131,7 @@ class NodeStatus(_Wire, frozen=True):
     pods: tuple[PodReport, ...] = ()  # tier pods, then throttled and busy production pods, up to a limit
     evictions: tuple[EvictionReport, ...] = ()  # the latest few
     host: str = ""  # such as "cgroup v2, systemd"
+    static_cpu_manager: bool = False  # the kubelet keeps tier pods off Guaranteed pods' cores
     features: Mapping[str, FeatureStatus] = {}
     problems: tuple[str, ...] = ()  # a refused policy, a full disk, a value that the kernel will not take
     history: Summary | None = None

@@ -262,6 +262,18 @@ async def test_everything_is_undone_after_a_crash(tmp_path, start_agent, version
     assert host.contents() == before
 
 
+async def test_restoring_says_that_it_waits_for_the_cgroup_of_a_deleted_pod(host, start_agent):
+    etl = host.start(resident("etl", Tier.BATCH))
+    (await start_agent(host, etl)).task.cancel()
+    agent = await start_agent(host)
+    agent.label(**{EXCLUDE_LABEL: "true"})
+    await agent.sweep()
+    assert agent.keeper.phase is Phase.RESTORING
+    assert etl["metadata"]["uid"] in agent.keeper.problems[0]
+    host.stop(etl)
+    await eventually(lambda: agent.keeper.phase is Phase.RESTORED)
+
+
 async def test_state_of_format_1_is_read(tmp_path, monkeypatch):
     monkeypatch.setattr("agent.view._API_PATIENCE_SECONDS", 0)
     state = shutil.copytree(FIXTURES / "state-1", tmp_path / "state")
