@@ -116,7 +116,9 @@ def _move(container: _Container, resource: _Resource, qos: QoS) -> None:
     requests[native] = "0"
     if qos is QoS.BE:
         limits[native] = "0"
-    elif (limit := whole(limits.get(name))) and limit != native_limit:
+        return
+    limit = whole(limits.get(name)) or (native_limit and max(native_limit, whole(requests.get(name))))
+    if limit != native_limit:
         limits[native] = resource.spell_native(limit)
 
 

@@ -75,6 +75,13 @@ def test_tier_names_win_over_native_defaults():
     assert resources(pod)["requests"][BATCH_CPU] == resources(pod)["limits"][BATCH_CPU] == "2000"
 
 
+def test_a_default_limit_never_falls_below_an_ls_pods_tier_request():
+    written = container(requests={MID_MEMORY: "8Gi", "memory": "512Mi"}, limits={"memory": "512Mi"})
+    pod = WEBHOOK.admit(pod_manifest(tier=Tier.MID, containers=[written]))
+    assert resources(pod)["limits"] == {"memory": "8Gi"}
+    assert WEBHOOK.operations(pod) == []
+
+
 def test_a_tier_limit_becomes_the_native_limit_of_an_ls_pod():
     pod = WEBHOOK.admit(pod_manifest(tier=Tier.MID, containers=[container(limits={MID_CPU: "1500"})]))
     assert resources(pod)["limits"] == {MID_CPU: "1500", "cpu": "1500m"}
