@@ -1,8 +1,9 @@
 """The status page. It shares a thread with admission, so it is built in small steps with rests between."""
 
-import heapq
+import asyncio
 import math
 import time
+from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import islice
 from urllib.parse import urlencode
@@ -16,30 +17,25 @@ from app.service import Service
 from sublet.capacity.book import Book
 from sublet.capacity.breakdown import Breakdown
 from sublet.capacity.forecast.arrays import HOUR
-from sublet.capacity.standing import Standing
-from sublet.cluster.watch import Pacer
 from sublet.model.durations import format_duration
 from sublet.model.quantity import approximate_bytes
 from sublet.model.tiers import Tier
 from sublet.operations.node_story import NodeStory, tell_node
 from sublet.operations.overview import Happening, Order, Overview
 from sublet.operations.phrases import cores
-from sublet.operations.tenancy import TIER_NAMES, Tenancy, tenancies
+from sublet.operations.tenancy import TIER_NAMES, tenancies
 from sublet.operations.timeline import Track
 from sublet.queues.tracker import Tracker
 from sublet.queues.views import QueueView, queue_views
 
 NODES_PER_PAGE = 15
-_DECISIONS_SHOWN = 10
+_DECISIONS_SHOWN = 12
+_DECISIONS_PER_REASON = 3
 _QUEUES_SHOWN = 40
-_STANDINGS = {
-    Standing.OPEN: ("open", "good"),
-    Standing.UNMANAGED: ("unmanaged", "muted"),
-    Standing.HOT: ("hot", "warn"),
-    Standing.COOLING: ("cooling down", "warn"),
-    Standing.STALE: ("stale", "bad"),
-    Standing.UNPROTECTED: ("unprotected", "bad"),
-    Standing.OFF: ("off", "muted"),
+_WORDS = {
+    "tiers": {tier: TIER_NAMES[tier] for tier in (Tier.PROD, Tier.MID, Tier.BATCH)},
+    "cores": cores,
+    "size": approximate_bytes,
 }
 
 
@@ -65,21 +61,18 @@ class StatusPage:
         # Compiling a template takes tens of milliseconds, which no request should have to spend.
         line_chart("", [])
         render("status.html", synced=False, view=View())
+        render("status_row.html", row=None)
 
     async def draw(self, view: View) -> str:
         if not self._service.synced.is_set():
             return render("status.html", synced=False, view=view)
-        pacer, inputs, now = Pacer(), self._book.inputs, time.time()
-        gain = self._overview.gain()
-        await pacer.rest()
+        now, gain = time.time(), self._overview.gain()
         names = self._overview.names(view.find.strip().lower(), view.order)
         pages = max(math.ceil(len(names) / NODES_PER_PAGE), 1)
         view = replace(view, page=min(view.page, pages))
-        rows: list[Tenancy] = []
-        for nodes in self._book.slices(names[(view.page - 1) * NODES_PER_PAGE :][:NODES_PER_PAGE]):
-            rows += tenancies(inputs, nodes, now)
-            await pacer.rest()
-        chosen = view.node or (rows[0].node if rows else "")
+        shown = names[(view.page - 1) * NODES_PER_PAGE :][:NODES_PER_PAGE]
+        chosen = view.node or next(iter(shown), "")
+        rows = await self._rows(shown, chosen, view, now)
         story = self._story(chosen, now)
         return render(
             "status.html",
@@ -97,11 +90,17 @@ class StatusPage:
             queues=await self._queues(),
             decisions=self._decisions(),
             ago=lambda at: format_duration(max(round(now - at), 0)),
-            standings=_STANDINGS,
-            tiers={tier: TIER_NAMES[tier] for tier in (Tier.PROD, Tier.MID, Tier.BATCH)},
-            cores=cores,
-            size=approximate_bytes,
+            **_WORDS,
         )
+
+    async def _rows(self, names: list[str], chosen: str, view: View, now: float) -> list[Markup]:
+        rows = []
+        await asyncio.sleep(0)
+        for nodes in self._book.slices(names):
+            for row in tenancies(self._book.inputs, nodes, now):
+                await asyncio.sleep(0)
+                rows.append(Markup(render("status_row.html", row=row, chosen=chosen, view=view, **_WORDS)))
+        return rows
 
     def _story(self, node: str, now: float) -> NodeStory | None:
         inputs = self._book.inputs
@@ -118,7 +117,7 @@ class StatusPage:
         x, charts = (times - now) / seconds, []
         resources = ("CPU", "cores", 1000, breakdown.cpu), ("Memory", "GiB", 2**30, breakdown.memory)
         for at, (title, y_label, scale, terms) in enumerate(resources):
-            await Pacer().rest()
+            await asyncio.sleep(0)
             y = amounts[:, :, at].T / scale
             lines = [
                 Line("all tiers", x, y[: len(Tier)].sum(axis=0), "area", colour=0),
@@ -132,10 +131,17 @@ class StatusPage:
         return charts
 
     async def _queues(self) -> list[QueueView]:
-        await Pacer().rest()
+        await asyncio.sleep(0)
         return list(islice(queue_views(self._service.part(Tracker).engine), _QUEUES_SHOWN))
 
     def _decisions(self) -> list[Happening]:
-        own = islice(reversed(self._service.events.recent), _DECISIONS_SHOWN)
-        said = (Happening(each.at, each.subject, each.reason, each.message, each.warning) for each in own)
-        return heapq.nlargest(_DECISIONS_SHOWN, (*said, *self._overview.evictions), key=lambda each: each.at)
+        """Newest first, and only a few of each reason, so that routine ones do not hide the rare."""
+        own = (
+            Happening(e.at, e.subject, e.reason, e.message, e.warning) for e in self._service.events.recent
+        )
+        shown, reasons = [], Counter[str]()
+        for each in sorted((*own, *self._overview.evictions), key=lambda each: -each.at):
+            reasons[each.reason] += 1
+            if reasons[each.reason] <= _DECISIONS_PER_REASON:
+                shown.append(each)
+        return shown[:_DECISIONS_SHOWN]

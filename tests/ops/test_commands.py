@@ -59,6 +59,13 @@ def test_nodes_shows_what_is_offered_allocated_and_used(stage):
     assert row == ["node", "NodeOpen", "Prod", "2", "8", "2", "0", "16Gi", "2Gi", "1Gi"]  # with the agent
 
 
+def test_the_status_page_shows_the_same_node(stage):
+    page = wait_until(lambda: "1 core and 1Gi sublet" in (page := stage.plane.service.get("/").text) and page)
+    assert "limited by what production leaves unused" in page
+    assert 'title="root.small"' in page
+    assert "does not lead" not in page
+
+
 def test_a_nodes_offer_follows_from_the_terms_that_are_shown(stage):
     story = answer(stage, "explain", "node/node")
     cpu = story["breakdown"]["cpu"]
@@ -209,6 +216,8 @@ def test_doctor_finds_an_outage_a_missed_pod_and_another_publisher(stage):
 
     plane.kubectl("delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", "sublet")
     wait_until(lambda: plane.kube.create(pod_manifest("stowaway", tier=Tier.BATCH)))
+    plane.kubectl("delete", "crd", "clustercolocationprofiles.config.koordinator.sh")
     done = plane.sublet("doctor")
+    assert "The profiles' definition is missing" in done.stdout
     assert "mutatingwebhookconfigurations/sublet is missing" in done.stdout
     assert "1 tier pod never passed the webhook: default/stowaway" in done.stdout

@@ -19,7 +19,7 @@ from sublet.cluster.admission import (
 )
 from sublet.cluster.api import Api
 from sublet.cluster.capacity import PUBLISHED_ANNOTATION
-from sublet.cluster.errors import ApiError
+from sublet.cluster.errors import ApiError, NotFound
 from sublet.cluster.installation import OUR_NAMESPACE
 from sublet.cluster.mirror import state_watches
 from sublet.model.colocation_profiles import ColocationProfile
@@ -67,10 +67,13 @@ async def examine(api: Api, namespace: str) -> list[Finding]:
     watches = (
         *(watch for watch in state_watches(api, state) if watch.store is not state.pods),
         inspection.watch_unfinished_pods(api, state.pods),
-        watch_profiles(api, profiles),
         watch_priority_classes(api, classes),
         watch_limit_ranges(api, limit_ranges),
     )
+    try:
+        await watch_profiles(api, profiles).list_once()
+    except NotFound:
+        findings.append(Finding("install", Level.BROKEN, "The profiles' definition is missing", INSTALL))
     await asyncio.gather(*(watch.list_once() for watch in watches))
     templates = await inspection.list_templates(api)
     pods = [*state.pods.values(), *templates]
