@@ -30,14 +30,11 @@ class Report(Struct, frozen=True, gc=False):
     node: str
     status: NodeStatus  # without its `pods`, `features` and older `evictions`
     tenants: dict[str, Usage]  # of the tier pods, by UID
-    has_cpu_manager: bool  # the kubelet's static one
 
     @classmethod
     def of(cls, node: str, status: NodeStatus) -> "Report":
         tenants = {pod.uid: pod.usage for pod in status.pods if pod.tier not in (None, Tier.PROD)}
-        kept = replace(status, pods=(), evictions=status.evictions[-3:], features={})
-        pinning = status.features.get("cpuPinning")
-        return cls(node, kept, tenants, pinning is not None and "static CPU manager" in pinning.cause)
+        return cls(node, replace(status, pods=(), evictions=status.evictions[-3:], features={}), tenants)
 
 
 def calibration_name(policy: ColocationPolicy) -> str:

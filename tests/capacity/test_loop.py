@@ -2,22 +2,19 @@
 
 import random
 from datetime import UTC, datetime
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
-from agent.cpusets import Cpusets
-from agent.features import Feature
 from extender.load import LoadRefusal
 from sublet.capacity import metrics
 from sublet.capacity.book import Book
 from sublet.capacity.publisher import Publisher
 from sublet.capacity.standing import Standing
 from sublet.model.pressure import PressureReason
-from sublet.model.report import EXCLUDE_LABEL, FeatureStatus, Phase, Support
+from sublet.model.report import EXCLUDE_LABEL, Phase
 from sublet.model.tiers import BATCH_CPU, MID_CPU, MID_MEMORY, Tier
 from tests.capacity.situations import GIB, MIDNIGHT, Rehearsal, usage
 from tests.support.builders import container, make_node, make_pod
@@ -85,8 +82,7 @@ async def test_pinned_cpus_are_not_offered_to_pods_that_cannot_run_on_them(qos, 
 async def test_cpus_that_the_kubelet_pins_are_offered_to_nobody(cpu, idle_is_offered):
     guaranteed = make_pod(node="node", containers=[container(limits={"cpu": cpu, "memory": "1Gi"})])
     cluster = Rehearsal([make_node()], [guaranteed], **QUICK)
-    cause = Cpusets.obstacle.fget(Mock(_managed_elsewhere={guaranteed.uid}))  # the agent's own words
-    cluster.said["node"] = {"features": {Feature.CPU_PINNING: FeatureStatus(Support.OFF, cause)}}
+    cluster.said["node"] = {"static_cpu_manager": True}
     await cluster.run(400)
     found = cluster.breakdown().cpu
     assert found.mid.offer + found.batch.offer == (15_900 if idle_is_offered else 4000)
