@@ -9,7 +9,7 @@ from sublet.capacity.forecast.sums import ProfileSums
 from sublet.model.outlook import FORECAST_VERSION, Calibration, ResourceCalibration
 
 INPUTS = len(Feature)
-SEEN_ELSEWHERE = Feature.USAGE  # the one input that is no feature takes the place of the one that is no input
+SEEN_ELSEWHERE = Feature.USAGE  # usage is no input, so its column is free for this one
 CORRECTION_RANGE = (-0.3, 1.0)  # the forecast is multiplied by e to this power
 
 

@@ -188,7 +188,8 @@ def _in_use(name: str, column: Names | None, measured: Mask) -> Names | None:
 
 
 def _numbers(table: pa.Table) -> dict[str, Floats]:
-    numbers, texts = {}, {}
+    numbers: dict[str, Floats] = {}
+    texts = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type):
             per_second = np.timedelta64(1, "s") / np.timedelta64(1, column.type.unit)

@@ -82,7 +82,8 @@ class KoordinatorForecast:
         warm = (now - self._born >= COLD_SECONDS)[:, None]
         unused = np.maximum(pods.requests - MARGIN * self._by_pod.add(now, pods.usage), 0) * warm
         by_pod = requests - sum_by_node(pods.node, unused, self._nodes)
-        return np.maximum(by_pod, MARGIN * self._by_node.add(now, usage))
+        forecast: Floats = np.maximum(by_pod, MARGIN * self._by_node.add(now, usage))
+        return forecast
 
 
 def mid_offer(capacity: Floats, requests: Floats, forecast: Floats, node_usage: Floats) -> Floats:
@@ -92,4 +93,5 @@ def mid_offer(capacity: Floats, requests: Floats, forecast: Floats, node_usage: 
 
 
 def batch_offer(capacity: Floats, node_usage: Floats) -> Floats:
-    return np.maximum(capacity * BATCH_THRESHOLDS - node_usage, 0)
+    offer: Floats = np.maximum(capacity * BATCH_THRESHOLDS - node_usage, 0)
+    return offer

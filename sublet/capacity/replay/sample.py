@@ -18,7 +18,9 @@ def sample_table(workloads: int = 80, days: float = 10, seed: int = 0) -> pa.Tab
         kind = KINDS[number % len(KINDS)]
         cores = float(random.choice([2, 4, 4, 8]))
         memory_mib = cores * random.choice([2048, 4096])
-        busy = np.clip(_busy(kind, times, random) * random.lognormal(0, 0.12, len(times)), 0, 1.2)
+        busy = np.clip(
+            _busy(kind, times.astype(float), random) * random.lognormal(0, 0.12, len(times)), 0, 1.2
+        )
         filled = random.uniform(0.2, 0.5) + 0.2 * _smoothed(busy, 12)
         columns = {
             "workload": np.full(len(times), f"{kind}-{number // len(KINDS) + 1}"),
@@ -35,13 +37,16 @@ def sample_table(workloads: int = 80, days: float = 10, seed: int = 0) -> pa.Tab
 def _busy(kind: str, times: Floats, random: np.random.Generator) -> Floats:
     """The share of its CPU request that a workload uses."""
     hour, base = times % DAY / HOUR, random.uniform(0.03, 0.12)
+    load: Floats
     match kind:
         case "web" | "api":
             working_day = np.exp(-(((hour - random.normal(14, 1.5)) / 4.5) ** 2))
             weekend = np.where(times // DAY % 7 >= 5, 0.55, 1)
             load = random.uniform(0.15, 0.45) * working_day * weekend
         case "worker":
-            load = 6 * _smoothed(random.random(len(times)) < 0.003, 8) * random.uniform(0.4, 1)
+            load = (
+                6 * _smoothed((random.random(len(times)) < 0.003).astype(float), 8) * random.uniform(0.4, 1)
+            )
         case "nightly":
             load = random.uniform(0.6, 0.9) * (np.abs(hour - random.uniform(1, 4)) < 0.4)
         case _:

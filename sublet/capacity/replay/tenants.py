@@ -45,7 +45,7 @@ class Tenancy:
     def __init__(self, capacity: Floats, methods: int, step_s: float, policy: ColocationPolicy) -> None:
         self._methods, self._nodes = methods, len(capacity)
         self._capacity = np.tile(capacity, (methods, 1))
-        self._pod = np.maximum(np.floor(self._capacity / PODS_PER_NODE), 1)
+        self._pod: Floats = np.maximum(np.floor(self._capacity / PODS_PER_NODE), 1)
         self._policy, self._step_s = policy, step_s
         self._rules = rules_of(policy, THRESHOLDS)
         self._ceiling = self._capacity * self._rules.mid_ceiling
@@ -75,10 +75,8 @@ class Tenancy:
         started = np.maximum(np.minimum(room[:, 0], room[:, 1]), 0).astype(np.intp)
         self._running += started
         self._cohorts.append((now, started))
-        by_method = (
-            each.reshape(self._methods, self._nodes, -1).sum(axis=1) for each in (mid, batch, served)
-        )
-        return Lease(*by_method, evictions=evictions.reshape(self._methods, -1).sum(axis=1))
+        mid, batch, served = np.reshape([mid, batch, served], (3, self._methods, -1, 2)).sum(axis=2)
+        return Lease(mid, batch, served, evictions.reshape(self._methods, -1).sum(axis=1))
 
     def _offers(
         self, usage: Floats, requests: Floats, forecast: Floats, bound: Floats
