@@ -10,10 +10,11 @@ from prometheus_client import Counter
 
 from extender import wire
 from extender.advice import Advisor, Mask, Scores
-from extender.ledgers import SHORT_OF, Ledgers
+from extender.ledgers import SHORT_OF, Ledgers, Unfit
 from extender.preemption import may_displace
 from extender.replicas import Replicas
 from extender.shortlist import Shortlist
+from sublet.capacity.standing import Standing
 from sublet.model.errors import SubletError
 from sublet.model.nodes import read_node
 from sublet.model.pods import Pod, read_pod
@@ -104,7 +105,7 @@ class Extender:
             raise SubletError("Sublet has not finished reading the cluster; the scheduler will try again")
         fits, refused = self.judge(pod, ledgers)
         for reason, mask in refused:
-            REFUSALS.labels(reason).inc(np.count_nonzero(mask))
+            REFUSALS.labels(reason).inc(int(np.count_nonzero(mask)))
         fitting = np.flatnonzero(fits)
         by_name = names is arguments.node_names
         # Only a stored pod is really being scheduled; a person with curl expects every node that fits.
@@ -161,7 +162,15 @@ class Extender:
             on_node = {other.uid: other for other in self._state.pods_on(node)}
             if named and named.pods and may_displace(pod, [on_node.get(victim.uid) for victim in named.pods]):
                 allowed[node] = named
-        return allowed
+        return dict(compress(allowed.items(), ~self._closed_to(pod, self._state.rows_of(list(allowed)))))
+
+    def _closed_to(self, pod: Pod, rows: Rows) -> Mask:
+        """A closed node looks full to the scheduler, but `/filter` would refuse it after the victims died."""
+        closed = np.zeros(len(rows), dtype=np.bool_)
+        for source in () if pod.is_production else self.advisors:
+            for reason, mask in source.refusals(pod, rows):
+                closed |= mask & isinstance(reason, Standing)
+        return closed | dict(Ledgers(self._state, rows).refusals(pod)).get(Unfit.POD_SLOTS, False)
 
 
 def refusal(_: bytes, message: str, code: int = 400) -> tuple[int, bytes]:

@@ -1,5 +1,6 @@
 """From samples to figures, refusals and scores, on a clock that the test advances."""
 
+import json
 import random
 from datetime import UTC, datetime
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
 from extender.load import LoadRefusal
+from extender.verbs import Extender
 from sublet.capacity import metrics
 from sublet.capacity.book import Book
 from sublet.capacity.publisher import Publisher
@@ -17,7 +19,7 @@ from sublet.model.pressure import PressureReason
 from sublet.model.report import EXCLUDE_LABEL, Phase
 from sublet.model.tiers import BATCH_CPU, MID_CPU, MID_MEMORY, Tier
 from tests.capacity.situations import GIB, MIDNIGHT, Rehearsal, usage
-from tests.support.builders import container, make_node, make_pod
+from tests.support.builders import admitted_manifest, container, make_node, make_pod
 
 MID = make_pod("mid", tier=Tier.MID)
 BATCH = make_pod("batch", tier=Tier.BATCH)
@@ -315,3 +317,17 @@ async def test_a_write_names_only_the_figures_that_change():
     await cluster.tick()
     await cluster.tick(5)
     assert written == [{BATCH_CPU: 4000}]
+
+
+@pytest.mark.parametrize(("slots", "silence", "nodes"), [(110, 0, ["node"]), (110, 301, []), (1, 0, [])])
+async def test_nobody_is_preempted_on_a_node_that_filter_would_still_refuse(slots, silence, nodes):
+    cluster = Rehearsal([make_node(pods=slots)])
+    victim = cluster.bind("lesser", "node", tier=Tier.MID, cpu="8", priority=-4)
+    await cluster.run(10)
+    await cluster.tick(silence)
+    extender = Extender(cluster.state)
+    extender.advisors.append(cluster.advisor)
+    victims = {"node": {"Pods": [{"UID": victim.uid}]}}
+    request = {"Pod": admitted_manifest(tier=Tier.MID), "NodeNameToMetaVictims": victims}
+    _, reply = await extender.preempt(json.dumps(request).encode())
+    assert list(json.loads(reply)["NodeNameToMetaVictims"]) == nodes
