@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import io
 import sys
 from typing import Any
 
@@ -64,6 +65,8 @@ def _sublet(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a name that the locale cannot spell must not end a command
     try:
         with contextlib.suppress(BrokenPipeError):
             cli(prog_name="sublet")

@@ -68,3 +68,8 @@ def test_other_objects_come_back_as_kubernetes_would_read_them():
     done = preview("-", "-o", "json", stdin="kind: AllowList\nspec: {9000: a, on: b, at: 12:30}")
     spec = {"9000": "a", "on": "b", "at": "12:30"}
     assert json.loads(done.stdout)["items"] == [{"kind": "AllowList", "spec": spec}]
+
+
+def test_a_name_that_the_locale_cannot_spell_is_still_shown(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
+    assert "Pod default/?: unchanged" in preview("-", stdin=json.dumps(pod_manifest("店"))).stdout
