@@ -111,7 +111,9 @@ def _learn(chain: Chain, manifest: Json, namespace: str) -> None:
 
 
 def _outcome(chain: Chain, manifest: Json, namespace: str) -> Outcome:
-    path = _POD_PATHS.get(manifest["kind"])
+    # Operators have kinds of the same names, such as Volcano's Job; only their groups have a dot.
+    is_built_in = "." not in str(manifest.get("apiVersion"))
+    path = _POD_PATHS.get(manifest["kind"]) if is_built_in else None
     outcome = Outcome(_title(manifest), manifest, manifest, has_pods=path is not None)
     if path is None:
         return outcome

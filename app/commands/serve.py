@@ -1,9 +1,9 @@
 """`sublet serve`."""
 
+import re
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlsplit
 
 import uvloop
 from typer import Option
@@ -15,6 +15,9 @@ from app.settings import Settings
 from sublet.model.durations import parse_duration
 from sublet.model.errors import SubletError
 
+_HTTPS_URL = re.compile(
+    r"https://([\w.-]+|\[[\da-fA-F]*(:[\da-fA-F]*){2,7}\])(:\d{1,5})?(/[^?#\s]*)?", re.ASCII
+)
 _SHORTEST_CA_LIFETIME = timedelta(seconds=30)
 _LONGEST_CA_LIFETIME = timedelta(days=36500)
 
@@ -41,7 +44,7 @@ def command(
         raise SubletError(
             "--demo uses no cluster; drop it, or drop --kubeconfig, --context and --webhook-url"
         )
-    if webhook_url and (urlsplit(webhook_url).scheme != "https" or not urlsplit(webhook_url).hostname):
+    if webhook_url and not _HTTPS_URL.fullmatch(webhook_url):
         raise SubletError(f"--webhook-url is {webhook_url}; the API server needs one like https://HOST:8443")
     seconds = parse_duration(ca_lifetime)
     if not _SHORTEST_CA_LIFETIME.total_seconds() <= seconds <= _LONGEST_CA_LIFETIME.total_seconds():

@@ -64,10 +64,15 @@ spec:
           command: [kube-scheduler, --config=/etc/sublet/sublet-scheduler.yaml]
           resources:
             requests: {cpu: 100m, memory: 128Mi}
-          livenessProbe:
+          readinessProbe:
             httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            timeoutSeconds: 5
+          # Without the extender beside it, it can place nothing: restarting it passes its Lease to the other pod.
+          livenessProbe:
+            httpGet: {path: /healthz, port: 8443, scheme: HTTPS}
             initialDelaySeconds: 30
             timeoutSeconds: 5
+            failureThreshold: 6
           securityContext: *confined
           volumeMounts:
             - {name: scheduler, mountPath: /etc/sublet}

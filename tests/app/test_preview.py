@@ -73,3 +73,8 @@ def test_other_objects_come_back_as_kubernetes_would_read_them():
 def test_a_name_that_the_locale_cannot_spell_is_still_shown(monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
     assert "Pod default/?: unchanged" in preview("-", stdin=json.dumps(pod_manifest("店"))).stdout
+
+
+def test_an_operators_kind_of_the_same_name_is_passed_over():
+    done = preview("-", stdin="apiVersion: batch.volcano.sh/v1alpha1\nkind: Job\nspec: {tasks: []}")
+    assert (done.returncode, done.stdout) == (0, "Nothing here makes pods.\n")

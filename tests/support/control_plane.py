@@ -40,7 +40,8 @@ class Replica(Process):
     def wait_ready(self, timeout=120):
         def ready():
             self.check_running()
-            return self.get("/readyz").is_success
+            assert (answer := self.get("/readyz")).is_success, answer.text
+            return True
 
         wait_until(ready, "sublet to be ready", timeout)
         return self
