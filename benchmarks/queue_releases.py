@@ -7,15 +7,18 @@ import time
 
 from sublet.cluster.api import connect, path_of
 from sublet.cluster.queues import remove_gate
+from sublet.cluster.watch import Watch
 from sublet.model.names import SERVICE
+from sublet.model.objects import PodObject
+from sublet.model.pods import read_pod
+from sublet.model.store import Store
 from sublet.model.tiers import Tier
 from sublet.queues.releaser import WRITES_IN_FLIGHT
-from sublet.queues.tickets import GATE
 from tests.queues.live import apply_config, write_config
 from tests.queues.world import queue, queues_yaml
 from tests.support.builders import as_pod, node_manifest, pod_manifest
 from tests.support.control_plane import ControlPlane
-from tests.support.waiting import wait_until
+from tests.support.waiting import eventually
 
 BACKLOG, ROUNDS, SINGLES = 400, 3, 100
 PODS = path_of("v1", "pods", namespace="default")
@@ -39,16 +42,18 @@ async def in_parallel(write, items):
 class Ungated:
     """When a watch first showed each pod with no gate."""
 
-    def __init__(self):
-        self.at, self.changed = {}, asyncio.Event()
+    def __init__(self, api):
+        self.at, self.changed, self.pods = {}, asyncio.Event(), Store()
+        self.watch = Watch(api, PODS, PodObject, self.pods, read_pod)
+        self.pods.listen(self._look)
 
-    async def watch(self, api):
-        async with api.open("GET", PODS, query={"watch": "true"}, patience=None) as response:
-            async for line in response.content:
-                pod = json.loads(line)["object"]
-                if not pod["spec"].get("schedulingGates"):
-                    self.at.setdefault(pod["metadata"]["name"], time.perf_counter())
-                    self.changed.set()
+    def _look(self, _, pod):
+        if not pod.gates:
+            self.at.setdefault(pod.name, time.perf_counter())
+            self.changed.set()
+
+    def gates_of(self, pod):
+        return pod.key in self.pods and self.pods[pod.key].gates
 
     async def times_of(self, names):
         for name in names:
@@ -62,17 +67,13 @@ class Ungated:
         return (len(times) - 1) / (max(times) - min(times))
 
 
-def has_our_gate(plane):
-    return any({"name": GATE} in pod["spec"].get("schedulingGates", ()) for pod in plane.kube.pods("default"))
-
-
 async def measure(plane):
     async with (
         connect(plane.kubeconfig) as admin,
         connect(plane.kubeconfig_for(plane.token_of(SERVICE))) as ours,
     ):
-        ungated = Ungated()
-        watching = asyncio.create_task(ungated.watch(admin))
+        ungated = Ungated(admin)
+        watching = asyncio.create_task(ungated.watch.run())
         delays = []
         for name in (f"single-{number}" for number in range(SINGLES)):
             await admin.create(PODS, manifest(name, "open"))
@@ -88,8 +89,8 @@ async def measure(plane):
             created = await in_parallel(
                 lambda n, g=gates: admin.create(PODS, manifest(n, "open", schedulingGates=g)), names
             )
-            await asyncio.to_thread(wait_until, lambda: not has_our_gate(plane), interval=0.5)
             pods = [as_pod(json.loads(body)) for body in created]
+            await eventually(lambda pods=pods: all(ungated.gates_of(pod) == (OTHER_GATE,) for pod in pods))
             await in_parallel(lambda pod: remove_gate(ours, pod, OTHER_GATE), pods)
             rates["bare"].append(await ungated.rate_of(names))
 

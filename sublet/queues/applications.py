@@ -54,7 +54,8 @@ class Ask:
     victim_class: VictimClass | None = None
     told: QueueReason | None = None  # the reason in its last event
     refused_until: float = 0.0  # the API server would not release it, or would not evict it
-    next_search_at: float = 0.0  # for victims
+    searches: int = 0  # for victims, in vain
+    next_search_at: float = 0.0
 
     @property
     def entry(self) -> Entry:

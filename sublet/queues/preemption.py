@@ -26,6 +26,7 @@ from sublet.queues.units import add, dominant_share, plus
 # A search is bounded, so that it cannot hold up the service. A fruitless one is repeated later.
 _SPARE_CANDIDATES = 64
 _NODES_TRIED = 8
+_HOSTS_SEEN = 256
 
 Pool = tuple[VictimClass, Queue]
 
@@ -116,7 +117,8 @@ class _Search:
         accounts = (*self._ask.lane.accounts, self._engine.cluster)
         needs = {account: account.total(wants) for account in accounts if account.limit}
         lacking = self._lacking(needs)
-        if any(account in self._ask.lane.leaf.lineage[: self._depth()] for account, _ in lacking):
+        lineage = self._ask.lane.leaf.lineage
+        if any(account in lineage[: lineage.index(self._guarantor) + 1] for account, _ in lacking):
             return False  # no other queue's pods count there
         on_nodes = {name for account, name in lacking if account is self._engine.cluster}
         limit = _SPARE_CANDIDATES + 8 * sum(want.copies for want in wants)
@@ -127,9 +129,6 @@ class _Search:
             if helps and self._take(victim):
                 lacking = self._lacking(needs)
         return not lacking
-
-    def _depth(self) -> int:
-        return self._ask.lane.leaf.lineage.index(self._guarantor) + 1
 
     def _lacking(self, needs: dict[Account, Amounts]) -> list[tuple[Account, str]]:
         return [
@@ -150,12 +149,14 @@ class _Search:
         for victim_class, leaf in self._pools:
             if (not holding or holding & victim_class.resources) and self._may_reach(victim_class, leaf):
                 for victim in reversed(leaf.running.get(victim_class, {})):
-                    if not _keeps_guarantee(
-                        leaf, plus(self._freed[leaf], dict.fromkeys(leaf.terms.guaranteed, 1))
-                    ):
+                    if not self._has_more_to_lose(leaf):
                         break
                     if victim not in self.victims:
                         yield victim
+
+    def _has_more_to_lose(self, leaf: Queue) -> bool:
+        a_little = dict.fromkeys(leaf.terms.guaranteed, 1)
+        return _keeps_guarantee(leaf, plus(self._freed[leaf], a_little))
 
     def _may_reach(self, victim_class: VictimClass, leaf: Queue) -> bool:
         pod = self._ask.pod
@@ -194,16 +195,11 @@ class _Search:
 
     def _clear_a_node(self, shape: Shape) -> int | None:
         """Take the cheapest set of victims that makes room on one node, and return its row."""
-        nodes = self._engine.cluster.nodes
         free = {name: self._engine.cluster.seats.free(name) for name in shape.requests}
-        # Pods that are leaving anyway may make room without any victim.
-        candidates = itertools.chain(self.victims, self._engine.departing, self._candidates(shape.family[0]))
-        hosts = (
-            nodes.state.row_of(ask.pod.node) for ask in itertools.islice(candidates, 4 * _SPARE_CANDIDATES)
-        )
-        allowed = (row for row in _distinct(hosts) if nodes.allows(shape.constraints, row))
         options: list[tuple[tuple[int, ...], int, int, int, list[Ask]]] = []
-        for row in list(itertools.islice(allowed, _NODES_TRIED)):
+        # Pods that are leaving anyway may make room without any victim.
+        leaving = itertools.chain(self.victims, reversed(self._engine.departing))
+        for row in self._hosts(leaving, shape) | self._hosts(self._candidates(shape.family[0]), shape):
             room = plus({name: int(column[row]) for name, column in free.items()}, self._seated[row], -1)
             if (victims := self._clear(row, shape, room)) is not None:
                 self._give_back(victims)
@@ -219,6 +215,14 @@ class _Search:
         for victim in victims:
             self._take(victim)
         return row
+
+    def _hosts(self, asks: Iterable[Ask], shape: Shape) -> dict[int, None]:
+        """A few of their nodes, and after each fruitless search the next few."""
+        nodes = self._engine.cluster.nodes
+        rows = dict.fromkeys(nodes.state.row_of(ask.pod.node) for ask in itertools.islice(asks, _HOSTS_SEEN))
+        allowed = [row for row in rows if nodes.allows(shape.constraints, row)]
+        start = self._ask.searches * _NODES_TRIED % max(1, len(allowed))
+        return dict.fromkeys((allowed[start:] + allowed[:start])[:_NODES_TRIED])
 
     def _clear(self, row: int, shape: Shape, room: dict[str, int]) -> list[Ask] | None:
         nodes, asks = self._engine.cluster.nodes, self._engine.registry.asks
@@ -239,11 +243,3 @@ class _Search:
             return taken
         self._give_back(taken)
         return None
-
-
-def _distinct(rows: Iterable[int]) -> Iterator[int]:
-    seen = set()
-    for row in rows:
-        if row not in seen:
-            seen.add(row)
-            yield row

@@ -199,6 +199,7 @@ def _preempt_for(engine: Engine, ask: Ask, pools: list[Pool], now: float) -> lis
     if verdict.wait is None or verdict.wait.lacks is None:
         return [None]
     if (plan := plan_preemption(engine, ask, verdict.wants, pools, now)) is None:
+        ask.searches += 1
         return [None]
     engine.claim(ask, verdict.wants, plan.rows, now)
     message = f"its queue is over its guarantee, and {ask.pod.key} waits within that of {ask.lane.leaf.path}"

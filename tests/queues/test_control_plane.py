@@ -16,6 +16,25 @@ from tests.support.waiting import wait_until
 PARTITION = "/ws/v1/partition/default"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def pod_groups(installed):
+    """Coscheduling's kind, installed before the service starts. Koordinator's stays absent."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    definition = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "podgroups.scheduling.x-k8s.io"},
+        "spec": {
+            "group": "scheduling.x-k8s.io",
+            "scope": "Namespaced",
+            "names": {"kind": "PodGroup", "plural": "podgroups"},
+            "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+    installed.kube.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
+    wait_until(lambda: installed.kube.get("/apis/scheduling.x-k8s.io/v1alpha1/podgroups"))
+
+
 @pytest.fixture(scope="module")
 def kube(cluster):
     for name in ("node-1", "node-2"):
@@ -161,14 +180,13 @@ def test_a_bad_configuration_keeps_the_last_good_one_and_a_removed_queue_strands
     team.wait_bound("first", "second")
 
 
-def test_a_pod_group_starts_whole(cluster, kube, team):
+def test_a_pod_group_starts_whole(kube, team):
     apply_config(kube, "")
-    labels = {
-        "pod-group.scheduling.sigs.k8s.io/name": "g",
-        "pod-group.scheduling.sigs.k8s.io/min-available": "2",
-    }
+    labels = {"scheduling.x-k8s.io/pod-group": "g"}
     team.submit("one", labels=labels, cpu="6")
-    assert team.wait_told("one", "GangIncomplete").endswith("has 1 of its 2 pods")
+    team.wait_told("one", "GangIncomplete")
+    group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "spec": {"minMember": 2}}
+    kube.create(group | {"metadata": {"name": "g", "namespace": team.namespace}})
     team.submit("two", labels=labels, cpu="6")
     team.wait_bound("one", "two")
 
@@ -220,6 +238,14 @@ def test_the_same_burst_deadlocks_under_a_plain_resource_quota(kube, team):
     # Drivers hold the whole quota, every executor was refused, and no driver ends without one.
     assert (burst.refused.count("executor"), burst.finished) == (20, set())
     assert len(kube.pods(team.namespace)) == 10
+
+
+def test_with_no_configuration_spark_applications_all_finish_within_the_live_offers(kube, team):
+    apply_config(kube, "")
+    burst = SparkBurst(kube, team.namespace, 20, tier=Tier.BATCH)  # more drivers than the nodes have cores
+    burst.submit()
+    burst.play(until=lambda: len(burst.finished) == 20)
+    assert {pod["status"]["phase"] for pod in kube.pods(team.namespace)} == {"Succeeded"}
 
 
 async def test_all_gates_can_be_removed_for_uninstalling(cluster, kube, team):

@@ -114,3 +114,22 @@ def test_victims_are_taken_once_for_a_whole_gang():
     world.tick(31)
     assert list(world.removed) == ["a5", "a4"]
     assert world.reap() == ["g0", "g1"]
+
+
+def test_a_large_guarantee_is_restored_in_one_sweep_across_many_nodes():
+    world = World(queue("a"), queue("b", guaranteed=30), nodes=[1] * 40)
+    world.submit_many("a", 40, "a")
+    world.run()
+    world.submit_many("b", 40, "b")
+    world.tick(31)
+    assert len(world.removed) == len(world.reap()) == 30
+
+
+def test_the_one_node_that_can_be_cleared_is_found_among_many():
+    world = World(queue("a"), queue("b", guaranteed=2), nodes=[2] + [1] * 30)
+    world.submit_many("a", 32, "a")
+    world.run()
+    world.submit("large", "b", cpu=2)
+    for _ in range(5):
+        world.tick(31)
+    assert sorted(world.removed) == ["a0", "a1"]
