@@ -19,7 +19,6 @@ def brief_of(
     fewest: Texts,
     most: Texts,
     priority: Texts,
-    headroom: float,
 ) -> Brief:
     types, microservices = application.request_types, application.microservices
     lower, upper = (
@@ -35,7 +34,6 @@ def brief_of(
         rates={name: _rate(value) for name, value in _pairs("--rate", rates, types, "300")},
         bounds=bounds,
         priorities={_known("--priority", name, microservices): () for name in priority or ()},
-        headroom=headroom,
     )
 
 
@@ -52,11 +50,16 @@ def counts(flag: str, texts: Texts, microservices: Collection[str]) -> dict[str,
 
 
 def _pairs(flag: str, texts: Texts, names: Collection[str], example: str) -> Iterator[tuple[str, str]]:
+    given = set()
     for text in texts or ():
         name, equals, value = text.rpartition("=")  # a name may hold a query string
         if not equals and len(names) > 1:
             raise SubletError(f"{flag} {quoted(text)} does not say what for; write it like 'NAME={example}'")
-        yield _known(flag, name, names) if equals else next(iter(names)), value.strip()
+        name = _known(flag, name, names) if equals else next(iter(names))
+        if name in given:
+            raise SubletError(f"{flag} is given twice for {quoted(name)}; keep one")
+        given.add(name)
+        yield name, value.strip()
 
 
 def _known(flag: str, name: str, names: Collection[str]) -> str:

@@ -1,9 +1,11 @@
 """The planner's replicas and violations beside re-implemented baselines, in a queueing simulation."""
 
+import argparse
 from collections import defaultdict
 
 import numpy as np
 
+from benchmarks.planner_oracle import best_at, descent
 from benchmarks.queueing import Run, random_application, replicas_at
 from sublet.planner.models.application import learn
 from sublet.planner.models.load import Readings
@@ -15,13 +17,15 @@ from sublet.planner.traces.requests import requests_of
 
 SIZES = (15, 21, 27, 34, 40)
 RATES = {"browse": 1200.0, "buy": 400.0}
-# Each period's load as a share of RATES, and the load that its plan was made for: that of the period before.
+# Each period's load as a share of RATES, and the load that its plan was made for.
 LOADS = {
     "steady": [(1.0, 1.0)],
     "changing": [(0.55, 0.5), (0.8, 0.73), (1.1, 1.0), (0.9, 1.0), (0.66, 0.73)],
 }
 STRICTNESS = (1.3, 1.6, 2.0)  # objectives, as multiples of the p95 of an idle application
-SCALES = np.array([0.7, 1, 1.1, 1.2, 1.3, 1.45, 1.6, 2, 3])  # of the objective that the baseline is given
+# The baseline's one knob: the multiple of each objective that it is given.
+SCALES = np.array([0.7, 1, 1.1, 1.2, 1.3, 1.375, 1.45, 1.525, 1.6, 1.8, 2, 3])
+PRICES = (8000, 3000, 1500, 700)  # the oracle's
 
 
 def scaled(share):
@@ -65,7 +69,7 @@ def judge(entry, names, plans, periods, objectives):
     late = []
     for share, planned_for in periods:
         replicas = dict(zip(names, plans[planned_for].tolist(), strict=True))
-        run = Run(np.random.default_rng(1), entry, scaled(share), replicas, 8000 // len(periods) + 1500)
+        run = Run(np.random.default_rng(1), entry, scaled(share), replicas, 12_000 // len(periods) + 3000)
         late.append(
             np.mean(np.concatenate([run.latencies_of(name) > limit for name, limit in objectives.items()]))
         )
@@ -89,11 +93,22 @@ def compare(entry, application, means, objectives, periods):
     return [judge(entry, planners[1.0].demand.names, each, periods, objectives) for each in plans]
 
 
-def on_equal_terms(rows):
-    """The baseline's replicas at our violations, and its violations at our replicas."""
-    (replicas, *sizes), lates = rows[:, 0], np.log(rows[:, 1] + 1e-5)
-    late, lates = lates[0], np.maximum.accumulate(lates[1:])
-    return np.interp(late, lates, sizes), np.exp(np.interp(replicas, sizes[::-1], lates[::-1]))
+def oracle(entry, objectives, periods):
+    """Rows of replicas and violations at each price. The oracle is told each period's true load."""
+    descents = {share: descent(entry, scaled(share), objectives) for share, _ in periods}
+    names, told = [each.name for each in entry.walk()], [(share, share) for share in descents]
+    plans = (
+        {share: np.array([*best_at(each, price * share).values()]) for share, each in descents.items()}
+        for price in PRICES
+    )
+    return [judge(entry, names, each, told, objectives) for each in plans]
+
+
+def on_equal_terms(ours, sweep):
+    """For a sweep of shrinking plans: its replicas at our violations and its violations at our replicas."""
+    (size, late), (sizes, lates) = np.log(ours + 1e-5), np.log(sweep + 1e-5).T
+    lates = np.maximum.accumulate(lates)
+    return np.exp([np.interp(late, lates, sizes), np.interp(size, sizes[::-1], lates[::-1])])
 
 
 def against_rounding(application, objectives, share):
@@ -102,25 +117,35 @@ def against_rounding(application, objectives, share):
     return planner.plan().replicas, rounded_up(planner.fractions).sum(), len(planner.fractions)
 
 
-def report(load, cases):
+def report(load, cases, oracles):
     pooled = cases.mean(axis=0)
     ours, untuned = pooled[0], pooled[1:][SCALES == 1][0]
     print(f"{load} load, {len(cases)} cases: {ours[1]:.1%} late, {cases[:, 0, 1].max():.1%} at worst")
     print("  against splitting the objective by mean latency (re-implemented):")
     print(f"    as it is: {untuned[0] / ours[0]:.2f}x our replicas, with {untuned[1]:.1%} late")
     for label, theirs in (
-        ("scaled by one factor for all cases", on_equal_terms(pooled)),
-        ("scaled for each case in hindsight", np.mean([on_equal_terms(case) for case in cases], axis=0)),
+        ("scaled by one factor for all cases", on_equal_terms(ours, pooled[1:])),
+        ("scaled for each case", np.mean([on_equal_terms(case[0], case[1:]) for case in cases], axis=0)),
     ):
         replicas, violations = theirs / ours
         print(
             f"    {label}: {replicas:.2f}x our replicas (target 1.6x), "
             f"{violations:.2f}x our violations (target 5x)"
         )
+    if oracles:
+        best = on_equal_terms(ours, np.mean(oracles, axis=0))
+        replicas, violations = on_equal_terms(ours, pooled[1:]) / best
+        print(
+            f"  an oracle would reach {replicas:.2f}x and {violations:.2f}x against the one factor; "
+            f"we take {ours[0] / best[0]:.2f}x its replicas"
+        )
 
 
 def main():
-    cases, rounding = defaultdict(list), defaultdict(list)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--oracle", action="store_true", help="also search for the best plans there are")
+    with_oracle = parser.parse_args().oracle
+    cases, oracles, rounding = defaultdict(list), defaultdict(list), defaultdict(list)
     for seed, size in enumerate(SIZES, 100):
         rng = np.random.default_rng(seed)
         entry = random_application(rng, size)
@@ -130,11 +155,13 @@ def main():
             objectives = {name: strictness * np.percentile(idle.latencies_of(name), 95) for name in RATES}
             for load, periods in LOADS.items():
                 cases[load].append(compare(entry, application, means, objectives, periods))
+                if with_oracle:
+                    oracles[load].append(oracle(entry, objectives, periods))
             for label, share in (("small", 0.25), ("large", 4)):
                 rounding[label].append(against_rounding(application, objectives, share))
 
     for load, rows in cases.items():
-        report(load, np.array(rows))
+        report(load, np.array(rows), oracles[load])
     print("against Erms' rounding rule (re-implemented):")
     for label, target in (("small", "10%"), ("large", "0%")):
         ours, rounded, microservices = np.array(rounding[label]).T

@@ -10,6 +10,8 @@ import numpy as np
 
 from sublet.planner.traces.spans import Process, Span
 
+DELAY_SPREAD = 0.25
+
 
 @dataclass
 class Microservice:
@@ -83,7 +85,9 @@ class Run:
         done = np.cumsum(work[order])
         done += np.maximum.accumulate((arrivals[here] + era)[order] - (done - work[order]))
         ends = arrivals.copy()
-        ends[here[order]] = done - era[order] + microservice.delay_ms * self.rng.lognormal(0, 0.25, len(here))
+        ends[here[order]] = (
+            done - era[order] + microservice.delay_ms * self.rng.lognormal(0, DELAY_SPREAD, len(here))
+        )
         for step in microservice.steps:
             ends = np.max([self._visit(callee, microservice, ends) for callee in step], axis=0)
         self.visits.append(

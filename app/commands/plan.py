@@ -14,13 +14,13 @@ import typer
 
 from app.options import Format, Output
 from app.output import plain, print_json, print_table
-from app.plan_flags import brief_of, counts
+from app.plan_flags import Texts, brief_of, counts
 from sublet.model.durations import parse_duration
 from sublet.model.errors import SubletError
 from sublet.planner.haproxy import BAGGAGE_KEY, priority_config, token
 from sublet.planner.models.application import learn
 from sublet.planner.models.traffic import Traffic, sort_traffic
-from sublet.planner.plans.brief import DEFAULT_HEADROOM, Brief, Plan
+from sublet.planner.plans.brief import DEFAULT_HEADROOM, DEFAULT_SURGE, Brief, Plan
 from sublet.planner.plans.planner import make_plan
 from sublet.planner.settings import CPU_QUERY, MEMORY_QUERY, RATE_QUERY
 from sublet.planner.sources import Sources
@@ -28,9 +28,6 @@ from sublet.planner.sources import Sources
 
 def _pairs(flag: str, metavar: str, text: str) -> object:
     return typer.Option(flag, metavar=metavar, help=f"{text} May be repeated.", show_default=False)
-
-
-Texts = list[str] | None
 
 
 def command(
@@ -43,6 +40,9 @@ def command(
     headroom: Annotated[
         float, typer.Option(min=0, max=50, help="Percent of each objective kept back for error.")
     ] = DEFAULT_HEADROOM * 100,
+    surge: Annotated[
+        float, typer.Option(min=0, max=100, help="Percent rise of the rates that the plan should bear.")
+    ] = DEFAULT_SURGE * 100,
     min_replicas: Annotated[
         Texts, _pairs("--min-replicas", "[NAME=]N", "For one microservice, or all.")
     ] = None,
@@ -106,7 +106,7 @@ def command(
     traffic = sort_traffic(requests, readings)
     if left_out := len(requests) - sum(len(each.requests) for each in traffic):
         print(
-            f"sublet: {left_out} traces are left out, being of none of the {len(traffic)} commonest types;  "
+            f"sublet: {left_out} traces are left out, being of none of the {len(traffic)} commonest types; "
             "name root spans after routes, not URLs",
             file=sys.stderr,
         )
@@ -115,7 +115,8 @@ def command(
         return
 
     application = learn(traffic, readings, percentile)
-    brief = brief_of(application, slo, rate, min_replicas, max_replicas, priority, headroom / 100)
+    brief = brief_of(application, slo, rate, min_replicas, max_replicas, priority)
+    brief = replace(brief, headroom=headroom / 100, surge=surge / 100)
     plan = make_plan(application, brief)
     if html:
         from app.plan_page import write_plan_page

@@ -38,9 +38,7 @@ class Metrics:
             window=f"{self._window_s}s",
         )
         step = max(self._window_s / 4, (end - start) / most_steps)
-        first = (
-            end - math.floor((end - start) / step) * step
-        )  # so that the last sample is the freshest there is
+        first = end - math.floor((end - start) / step) * step  # so that the last sample is the freshest
         found = {}
         for each in await self._prometheus.query_range(expression, first, end + 0.01, round(step, 3)):
             known = np.isfinite(each.values)

@@ -31,6 +31,8 @@ class Sources:
     async def read(self) -> tuple[list[Request], Readings]:
         if not self.files and not self.jaeger_url:
             raise SubletError("give trace files, or --jaeger URL with --service NAME")
+        if self.services and not self.jaeger_url:
+            raise SubletError("--service says what to ask Jaeger about; add --jaeger URL, or leave it out")
         requests = requests_of([*read_spans(self.files), *await self._live_spans()])
         if not requests:
             raise SubletError("no trace of a request was found; check the files, or --service and --since")
@@ -41,9 +43,8 @@ class Sources:
             return []
         if not self.services:
             raise SubletError("--jaeger needs --service NAME, the service where requests enter")
-        from sublet.planner.traces.jaeger import (
-            Jaeger,
-        )  # the HTTP client takes as long to load as a plan to make
+        # The HTTP client takes as long to load as a plan to make.
+        from sublet.planner.traces.jaeger import Jaeger
 
         end, spans = time.time() - _ARRIVAL_S, []
         async with Jaeger(self.jaeger_url) as jaeger:

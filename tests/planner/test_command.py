@@ -47,12 +47,19 @@ def test_an_objective_that_cannot_be_met_exits_with_its_floor(plan):
     assert f"the floor is {request['floorMs']:.1f} ms, set by store" in done.stderr
 
 
+def test_a_service_without_a_jaeger_is_refused_rather_than_ignored(plan):
+    done = plan("--service", "front")
+    assert done.returncode == 2
+    assert "add --jaeger" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ({"slos": ["brows=1s"]}, "the closest they have: 'browse'"),
         ({"slos": ["browse=120"]}, "give a unit"),
         ({"slos": ["120ms"]}, "does not say what for"),
+        ({"slos": ["browse=1s", "Browse=2s"]}, "twice for 'browse'"),
         ({"rates": ["browse=nan"]}, "not a number of requests"),
         ({"most": ["0"]}, "not a whole number from 1"),
         ({"fewest": ["5"], "most": ["ads=2"]}, "above --max-replicas for 'ads'"),
@@ -61,4 +68,4 @@ def test_an_objective_that_cannot_be_met_exits_with_its_floor(plan):
 def test_a_wrong_flag_gets_the_remedy(flags, message):
     given = dict.fromkeys(("slos", "rates", "fewest", "most", "priority")) | flags
     with pytest.raises(SubletError, match=message):
-        brief_of(shop_application(), headroom=0, **given)
+        brief_of(shop_application(), **given)

@@ -60,6 +60,29 @@ def test_a_plan_holds_in_a_simulation_at_a_rate_never_traced():
         assert request.predicted_ms == pytest.approx(simulated, rel=0.12)
 
 
+def test_a_plan_bears_its_surge_and_is_described_at_the_rates_given():
+    def simulated(plan):
+        run = Run(np.random.default_rng(0), shop(), dict.fromkeys(RATES, 1170), replicas_of(plan), 40_000)
+        return np.percentile(run.latencies_of("browse"), 95)
+
+    exact, ready = plan_shop(surge=0), plan_shop(surge=0.3)
+    assert simulated(ready) <= 70 < simulated(exact)
+    assert ready.requests[0].rate == 900
+    assert ready.requests[0].predicted_ms < 0.9 * exact.requests[0].predicted_ms
+
+
+def test_bounds_that_leave_no_room_for_a_surge_still_meet_the_objective():
+    bounds = {"store": Bounds(1, replicas_of(plan_shop(surge=0))["store"])}
+    plan = plan_shop(surge=1, bounds=bounds)
+    assert plan.met
+    assert all(each.predicted_ms <= each.objective_ms for each in plan.requests)
+
+
+def test_a_load_below_those_seen_is_said_to_be():
+    notes = {each.name: each.note for each in plan_shop(bounds={"ads": Bounds(99, 99)}).microservices}
+    assert [name for name, note in notes.items() if "below those seen" in note] == ["ads"]
+
+
 @settings(max_examples=12)
 @given(st.integers(55, 110), st.integers(85, 130), st.integers(60, 220))
 def test_no_smaller_plan_meets_the_aims(browse, buy, rate):

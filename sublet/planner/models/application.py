@@ -39,9 +39,7 @@ class Shapes:
 
     shares: Floats  # by stage and request; 0 where the request did not go
     stretch: Floats  # by request: its real latency over what the graph makes of its calls
-    strain: (
-        Floats  # by request, ascending: what the curves expected, summed, to tell quiet times from busy ones
-    )
+    strain: Floats  # by request, ascending: the sum of what the curves expected; higher in busy times
 
 
 @dataclass(frozen=True, slots=True)

@@ -62,9 +62,7 @@ class Curve:
 class Fit:
     curve: Curve
     windows: Windows
-    error: (
-        float | None
-    )  # median relative error on windows left out of the fit; None with too few to leave out
+    error: float | None  # median, relative, on windows left out of the fit; None with too few to leave out
     load_varied: bool
     missing: tuple[str, ...]  # what the data could not show
 

@@ -53,10 +53,8 @@ class Student:
             for each, seen in zip(question.spec.requests, observed, strict=True)
         )
         application = self._fitted(question.spec.percentile, urgently=slow)
-        passes, self._passes_until_fit = (
-            self._passes_until_fit,
-            0,
-        )  # a pass that ends without a plan fits again
+        # A pass that ends without a plan fits again.
+        passes, self._passes_until_fit = self._passes_until_fit, 0
         brief = self._brief(question, application, rates)
         plan = make_plan(application, brief)
         self._passes_until_fit = passes - 1 if plan.met else 0

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 MAX_REPLICAS = 100_000
-DEFAULT_HEADROOM = 0.1
+DEFAULT_HEADROOM = 0.05
+DEFAULT_SURGE = 0.1
+_FAR_BELOW = 0.8  # of the lowest load seen
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,7 @@ class Brief:
     priorities: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     corrections: Mapping[str, float] = field(default_factory=dict)  # observed over predicted, by request type
     headroom: float = DEFAULT_HEADROOM  # the share of each objective kept back for the models' error
+    surge: float = DEFAULT_SURGE  # the rise of every rate that the plan should bear
 
 
 class MicroservicePlan(Struct, frozen=True, rename="camel"):
@@ -43,6 +46,8 @@ class MicroservicePlan(Struct, frozen=True, rename="camel"):
     @property
     def note(self) -> str:
         notes = ["its load is above those seen, so its latency is a guess"] if self.extrapolated else []
+        if 0 < self.load < _FAR_BELOW * self.loads_seen[0]:
+            notes.append("its load is below those seen, so it may be faster than predicted")
         return "; ".join(notes + [f"the fit lacks {each}" for each in self.missing])
 
 

@@ -1,5 +1,7 @@
 """From an application's models and a brief to a plan."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sublet.planner.arrays import Floats, Ints
@@ -24,15 +26,26 @@ def make_plan(application: Application, brief: Brief) -> Plan:
     return min(plans, key=lambda plan: (not plan.met, plan.replicas))
 
 
+def _aims(brief: Brief, floors: Floats) -> Floats:
+    """By request type, the latency to plan for."""
+    objectives = np.array([*brief.objectives.values()], float)
+    with_headroom = np.maximum(objectives * (1 - brief.headroom), (floors + objectives) / 2)
+    return np.where(floors <= objectives, with_headroom, floors * _NEAR_THE_FLOOR).clip(1e-9)
+
+
 class Planner:
     """Plans for one choice of priorities."""
 
     def __init__(self, application: Application, brief: Brief, orders: Orders) -> None:
         self._brief, self._orders = brief, orders
         self.demand = demand = Demand(application, brief)
-        self.predictors = [
-            Predictor(application.request_types[name], demand, brief, orders) for name in brief.objectives
-        ]
+        # The cheapest plan for an exact rate runs its dearest queues at their knees, where a small rise is
+        # ruinous. So replicas are chosen for a surge, and described at the rates given.
+        rates = {name: rate * (1 + brief.surge) for name, rate in demand.type_rates.items()}
+        self._at_given_rates, self.predictors = (
+            [Predictor(application.request_types[name], each, brief, orders) for name in brief.objectives]
+            for each in (demand, Demand(application, replace(brief, rates=rates)))
+        )
         bounds = [brief.bounds.get(name, Bounds()) for name in demand.names]
         fewest, self._allowed = np.array([(each.fewest, each.most) for each in bounds]).T
         curves = [each.fit.curve for each in demand.microservices]
@@ -41,19 +54,20 @@ class Planner:
         self._within_seen = rounded_up(demand.rates / highest / _LOAD_TOLERANCE)
         self.fewest = np.clip(self._within_seen, fewest, self._allowed)
         self.most = np.clip(rounded_up(demand.rates / lowest), self.fewest, self._allowed)
-        self._floors = [predictor.replay(self.most) for predictor in self.predictors]
-        floors, objectives = (
-            np.array([each.latency for each in self._floors]),
-            np.array([*brief.objectives.values()], float),
-        )
-        with_headroom = np.maximum(objectives * (1 - brief.headroom), (floors + objectives) / 2)
-        self.aims = np.where(floors <= objectives, with_headroom, floors * _NEAR_THE_FLOOR).clip(1e-9)
+        self._floors = [predictor.replay(self.most) for predictor in self._at_given_rates]
+        floors = np.array([each.latency for each in self._floors])
+        surge_floors = np.array([predictor.replay(self.most).latency for predictor in self.predictors])
+        self._given_aims = _aims(brief, floors)
+        # What a surge adds even with the most replicas is excused, since no plan could prevent it.
+        self.aims = self._given_aims + np.maximum(surge_floors - floors, 0)
         self._needs = self._closed_form()
         self.fractions = self._enough_for(self._needs)
 
     def plan(self) -> Plan:
+        replicas = Search(self.predictors, self.aims, self.fewest, self.most).run(rounded_up(self.fractions))
+        # That excuse must not cost an objective at the rates given.
         return self._describe(
-            Search(self.predictors, self.aims, self.fewest, self.most).run(rounded_up(self.fractions))
+            Search(self._at_given_rates, self._given_aims, self.fewest, self.most).top_up(replicas)
         )
 
     def urgency(self, microservice: str) -> tuple[str, ...]:
@@ -107,7 +121,7 @@ class Planner:
         )
         requests = tuple(
             self._describe_request(predictor, floor, replicas)
-            for predictor, floor in zip(self.predictors, self._floors, strict=True)
+            for predictor, floor in zip(self._at_given_rates, self._floors, strict=True)
         )
         met = not any(request.problem for request in requests)
         return Plan(demand.percentile, int(replicas.sum()), met, requests, microservices)

@@ -54,6 +54,10 @@ class Search:
             best = self._descend(smaller)
         return best.replicas
 
+    def top_up(self, replicas: Ints) -> Ints:
+        """These replicas, and more if they miss an aim."""
+        return self._grow(self._try(replicas)).replicas
+
     def _try(self, replicas: Ints) -> _Trial:
         self._trials_left -= 1
         replays = [predictor.replay(replicas) for predictor in self._predictors]
