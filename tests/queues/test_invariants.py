@@ -125,7 +125,7 @@ def test_everything_finishes_and_nothing_is_left_behind(policy, history):
         if not world.run() and not ended:
             world.delete(*[pod.name for pod in world.pods.values() if pod.finished and "exec" in pod.name])
             world.tick(30)
-        if not world.released() and not world.tick(30):
+        if not world.released() and not world.tick(30) and not world.reap():
             break
     # Only a gang that has lost a member for good may still wait.
     assert {world.place(name).reason for name in world.waiting()} <= {"GangIncomplete"}
