@@ -6,13 +6,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import yaml
+
 from tests.node.harness import debian, dockerfile
 from tests.node.harness.host import contained, run
 from tests.support.programs import ROOT, program
 
 FILES = Path(__file__).with_name("files")
-SUBLET_IMAGE = "sublet"
-WORKLOAD_IMAGE = "busybox"
+WORKLOAD_IMAGE = "busybox:latest"
 
 
 def build(folder):
@@ -22,11 +23,17 @@ def build(folder):
     shutil.copy(program("kubelet"), root / "usr/bin")
     _import_image(root, WORKLOAD_IMAGE, [_busybox_layer(root, folder)], {"Cmd": ["/bin/sleep", "inf"]})
     layers = [debian.system() / "python.tar", debian.dependencies(), _wheel_layer(folder)]
-    _import_image(root, SUBLET_IMAGE, layers, dockerfile.image_config())
+    _import_image(root, _shipped_image(), layers, dockerfile.image_config())
     disk = folder / "disk.img"
     run(program("mke2fs"), "-t", "ext4", "-O", "^has_journal", "-d", root, disk, "8G")
     shutil.rmtree(root)
     return disk
+
+
+def _shipped_image():
+    images = yaml.safe_load((ROOT / "manifests/kustomization.yaml").read_text())["images"]
+    [image] = [each for each in images if each["name"] == "sublet"]
+    return f"{image.get('newName', 'sublet')}:{image['newTag']}"
 
 
 def _wheel_layer(folder):
@@ -53,7 +60,7 @@ def _import_image(root, name, layers, config):
         (archive / layer.name).hardlink_to(layer)
     rootfs = {"type": "layers", "diff_ids": [_digest(layer) for layer in layers]}
     image = {"architecture": "amd64", "os": "linux", "config": config, "rootfs": rootfs}
-    manifest = {"Config": "image.json", "RepoTags": [f"{name}:latest"], "Layers": [p.name for p in layers]}
+    manifest = {"Config": "image.json", "RepoTags": [name], "Layers": [p.name for p in layers]}
     (archive / "image.json").write_text(json.dumps(image))
     (archive / "manifest.json").write_text(json.dumps([manifest]))
     script = """

@@ -13,7 +13,7 @@ from tests.support.programs import program
 
 NODE = "guest"
 CORES = 4
-MEMORY_MIB = 3072
+MEMORY_MIB = 2048
 # QEMU's user-mode network shows the host's loopback to the guest at this address.
 HOST_ADDRESS = "10.0.2.2"
 API_SERVICE_ADDRESS = "10.0.0.1"
@@ -28,6 +28,9 @@ class Setup:
 
     def __str__(self):
         return f"v{self.cgroup_version}-{self.driver}"
+
+
+SETUPS = (Setup(2, "systemd"), Setup(2, "cgroupfs"), Setup(1, "cgroupfs"))
 
 
 class Guest:
@@ -110,7 +113,7 @@ def _kubelet_config(setup):
         "failCgroupV1": False,
         "enableServer": False,
         "makeIPTablesUtilChains": False,
-        "localStorageCapacityIsolation": False,
+        "clusterDNS": ["10.0.0.10"],  # nothing answers, but without one every pod draws a warning
         "runtimeRequestTimeout": "5m",
     }
 
