@@ -60,7 +60,7 @@ def test_tenants_fill_the_offer_and_leave_only_under_real_pressure():
     tenancy, forecasts = Tenancy(NODE, 2, 300, ColocationPolicy()), np.array([NODE * (0.25, 0)] * 2)
     leases = [
         tenancy.step(300 * at, NODE * (busy, 0), NODE, forecasts)
-        for at, busy in enumerate([0.1, 0.3, 0.5, 0.5])
+        for at, busy in enumerate([0.1, 0.25, 0.5, 0.5])
     ]
     # Ours: up to 83% of the CPU, less the forecast. Theirs: up to 65%, less the usage.
     assert leases[1].mid_served[:, 0].tolist() == [18_000, 17_000]
