@@ -147,3 +147,12 @@ def test_steps_are_voted_across_traces_that_differ():
     steps = [{graph.stages[stage].microservice for stage in step} for step in graph.stages[0].steps]
     assert steps == [{"auth"}, {"a", "b"}, {"hit", "miss"}]
     assert {stage.microservice: stage.share for stage in graph.stages}["miss"] == 0.25
+
+
+def test_a_failed_request_is_load_but_is_not_timed():
+    jaeger, otlp = json.loads(as_jaeger(SPANS[:1])), json.loads(as_otlp(SPANS[:1]))
+    jaeger["data"][0]["spans"][0]["tags"].append({"key": "error", "value": True})
+    otlp["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["status"] = {"code": 2}
+    for document in (jaeger, otlp):
+        (request,) = requests_of(decode_spans(json.dumps(document).encode(), "traces"))
+        assert (request.failed, request.whole) == (True, False)

@@ -106,9 +106,11 @@ class Student:
         self._places = sorted(
             {call.process.place for each in requests[-_TRACES_PER_SEARCH:] for call in each.calls}
         )
-        wanted = {(request.service, request.operation) for request in question.spec.requests}
+        wanted = {(each.service, each.operation): _objective_ms(each) for each in question.spec.requests}
         for each in requests:
-            if (each.service, each.operation) in wanted:
+            # A quick failure is no sign of spare replicas; a slow one may be a timeout for want of them.
+            limit = wanted.get((each.service, each.operation))
+            if limit is not None and not (each.failed and each.latency_ms <= limit):
                 self._recent[each.service, each.operation].append((each.time, each.latency_ms))
         # The last sample holds from a little over half a window ago.
         return {

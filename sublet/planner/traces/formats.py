@@ -65,6 +65,10 @@ class _Attribute(Struct, gc=False):
     value: _Value = field(default_factory=_Value)
 
 
+class _Status(Struct, gc=False):
+    code: int | str = 0
+
+
 class _OtlpSpan(Struct, gc=False, rename="camel"):
     trace_id: str
     span_id: str
@@ -74,6 +78,7 @@ class _OtlpSpan(Struct, gc=False, rename="camel"):
     name: str = ""
     kind: int | str = 0
     trace_state: str | None = None
+    status: _Status | None = None
 
 
 class _ScopeSpans(Struct, gc=False):
@@ -148,10 +153,12 @@ def _jaeger_spans(trace: _JaegerTrace) -> Iterator[Span]:
     for span in trace.spans or ():
         if span.process_id not in processes:
             raise ValueError("a span's processID is not among its trace's processes")
-        kind = unspecified
+        kind, failed = unspecified, False
         for tag in span.tags or ():
             if tag.key == "span.kind":
                 kind = _KINDS.get(str(tag.value).lower(), kind)
+            elif tag.key == "error":
+                failed = tag.value in (True, "true")
         parent = _jaeger_parent(span)
         yield Span(
             span.trace_id,
@@ -164,6 +171,7 @@ def _jaeger_spans(trace: _JaegerTrace) -> Iterator[Span]:
             kind,
             parent is not None and parent.type == "FOLLOWS_FROM",
             1.0 if parent else _jaeger_sampling(span),
+            failed,
         )
 
 
@@ -209,4 +217,5 @@ def _otlp_spans(group: _ResourceSpans) -> Iterator[Span]:
                 _KINDS.get(span.kind, Kind.UNSPECIFIED),
                 False,
                 _otlp_sampling(span.trace_state) if is_root and span.trace_state else 1.0,
+                span.status is not None and span.status.code in (2, "STATUS_CODE_ERROR"),
             )

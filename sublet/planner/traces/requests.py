@@ -26,7 +26,8 @@ class Request(Struct, gc=False):
     sampling: float
     calls: list[Call]  # the entry first, and every caller before its callees
     rooted: bool  # its first span has no parent
-    whole: bool  # no span in the middle is missing
+    whole: bool  # no span in the middle is missing, and none was cut short by a failure
+    failed: bool = False
 
     @property
     def service(self) -> str:
@@ -84,8 +85,9 @@ def _dissect(trace: Trace) -> Request | None:
             own -= _time_waited(callees)
             pending += callees
         calls.append(Call(span.process, caller, start, end, min(own, end - start), gap))
+    whole = len(tops) == 1 and not root.failed
     return Request(
-        root.operation, root.start_us / 1e6, root.sampling, calls, not root.parent_id, len(tops) == 1
+        root.operation, root.start_us / 1e6, root.sampling, calls, not root.parent_id, whole, root.failed
     )
 
 

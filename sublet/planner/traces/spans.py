@@ -42,6 +42,7 @@ class Span(Struct, gc=False):
     kind: Kind = Kind.UNSPECIFIED
     detached: bool = False  # its parent did not wait for it
     sampling: float = 1.0  # the probability with which its trace was kept
+    failed: bool = False
 
 
 Trace = dict[str, Span]
