@@ -16,8 +16,19 @@ from sublet.model.pods import Pod, read_pod
 from sublet.model.quantity import QuantityError
 from sublet.model.record import read_record
 from sublet.model.resources import Amounts, Container, Role, amounts
-from sublet.model.tiers import CPU, MEMORY, RESOURCES, TIER_OF_RESOURCE, TRANSLATED_TIERS, QoS, qos_of
+from sublet.model.tiers import (
+    CPU,
+    MEMORY,
+    QOS_LABEL,
+    RESOURCES,
+    TIER_LABEL,
+    TIER_OF_RESOURCE,
+    TRANSLATED_TIERS,
+    QoS,
+    qos_of,
+)
 
+_LABELS_READ = (TIER_LABEL, QOS_LABEL, "pod-template-hash")
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _STATIC_POD_HASH = re.compile(r"[0-9a-f]{32}")
 _DEFAULT_GRACE_SECONDS = 30
@@ -33,6 +44,9 @@ class Resident(Struct, frozen=True):
 
 
 def read_resident(source: PodObject) -> Resident:
+    # The rest are often unique to a pod, and would fill the caches through which replicas share theirs.
+    labels = {key: value for key, value in (source.metadata.labels or {}).items() if key in _LABELS_READ}
+    source = replace(source, metadata=replace(source.metadata, labels=labels))
     pod = _by_its_ledger(read_pod(source))
     # A static pod's cgroup is named after its manifest's hash, not after its mirror in the API.
     mirrored = (source.metadata.annotations or {}).get(_MIRROR_ANNOTATION, "")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import signal
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +16,8 @@ from agent.server import parse_address
 from app.logs import configure_logs
 from app.options import Kubeconfig
 from sublet.cluster.api import connect
+
+_M_MMAP_THRESHOLD = -3
 
 
 def command(
@@ -34,8 +37,15 @@ def command(
 ) -> None:
     """Enforce the tiers on one node: set cgroup values, suppress BE pods, evict under pressure."""
     configure_logs()
+    _return_large_buffers()
     options = Options(node_name, state_dir, dry_run, parse_address(listen) if listen else None)
     uvloop.run(_run_until_stopped(kubeconfig, open_host(cgroup_root, host_root), options))
+
+
+def _return_large_buffers() -> None:
+    """Left to itself, glibc keeps the megabytes that a checkpoint needs for a moment."""
+    with contextlib.suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
 
 
 async def _run_until_stopped(kubeconfig: Path | None, host: Host, options: Options) -> None:

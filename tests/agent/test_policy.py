@@ -50,7 +50,7 @@ def test_koordinators_configuration_applies_and_names_what_has_no_effect():
         ("{", "line"),
         ("[]", "must be a mapping"),
         ("enable: true", "settings go under `clusterStrategy`"),
-        ("clusterStrategy: {1: 2}", "Expected `str`"),
+        ("clusterStrategy: {1: 2}", "unknown field `1`"),
         ("clusterStrategy: {cpuSupressPolicy: cpuset}", "did you mean `cpuSuppressPolicy`"),
         ("clusterStrategy: {cpuSuppressPolicy: CFSQuota}", "did you mean `cfsQuota`"),
         (
