@@ -75,8 +75,9 @@ def _print_plan(removal: Removal) -> None:
     if removal.nodes:
         print(f"Remove the Mid and Batch resources of {counted(len(removal.nodes), 'node')}")
     if removal.delete:
-        print("Delete, with the policy and queue ConfigMaps in the namespace:", *removal.delete, sep="\n  ")
+        print("Delete these, and all that the namespace holds, your policy and queues included:")
+        print(*(f"  {plain(name)}" for name in removal.delete), sep="\n")
     for name, why in removal.keep.items():
-        print(f"Keep {name}: {why}")
+        print(plain(f"Keep {name}: {why}"))
     for name, why in removal.edit.items():
-        print(f"Edit {name}, or its pods will stay pending: {why}")
+        print(plain(f"Edit {name}, or its pods will stay pending: {why}"))

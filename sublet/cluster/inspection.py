@@ -21,12 +21,13 @@ from sublet.model.templates import Workload, read_template
 T = TypeVar("T")
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-_WORKLOADS = {
-    "Deployment": "apps/v1",
-    "StatefulSet": "apps/v1",
-    "DaemonSet": "apps/v1",
-    "CronJob": "batch/v1",
-}
+_WORKLOADS = (
+    ("Deployment", "apps/v1", ""),
+    ("StatefulSet", "apps/v1", ""),
+    ("DaemonSet", "apps/v1", ""),
+    ("CronJob", "batch/v1", ""),
+    ("Job", "batch/v1", "status.successful=0"),  # one that is suspended or refused has no pod to show for it
+)
 
 
 class Event(Object):
@@ -117,8 +118,10 @@ async def list_reports(api: Api) -> dict[str, NodeStatus]:
 async def list_templates(api: Api) -> list[Pod]:
     return [
         read_template(kind, workload)
-        for kind, version in _WORKLOADS.items()
-        for workload in await list_all(api, path_of(version, f"{kind.lower()}s"), Workload)
+        for kind, version, fields in _WORKLOADS
+        for workload in await list_all(
+            api, path_of(version, f"{kind.lower()}s"), Workload, {"fieldSelector": fields}
+        )
     ]
 
 

@@ -9,7 +9,7 @@ from msgspec import field
 from sublet.cluster.api import Api, path_of
 from sublet.cluster.errors import NotFound
 from sublet.cluster.inspection import list_installed
-from sublet.model.names import NAMESPACE, SERVICE
+from sublet.model.names import API_GROUP, NAMESPACE, SERVICE
 from sublet.model.objects import Object, Wire
 from sublet.model.policy.sections import CONFIG_MAP
 from sublet.model.report import RESTORE_ANNOTATION
@@ -20,10 +20,11 @@ APP_LABEL = "app.kubernetes.io/name"
 DEPLOYMENT = path_of("apps/v1", "deployments", SERVICE, NAMESPACE)
 DAEMON_SET = path_of("apps/v1", "daemonsets", AGENT, NAMESPACE)
 OUR_NAMESPACE = path_of("v1", "namespaces", NAMESPACE)
+FENCE = f"{SERVICE}-uninstall"  # an admission policy that stands while an uninstall runs
+USERS_DEFINITIONS = ("clustercolocationprofiles.config.koordinator.sh", f"latencyobjectives.{API_GROUP}")
 
 _PART_OF = "app.kubernetes.io/part-of"
 _OURS = {"labelSelector": f"{_PART_OF}={SERVICE}"}
-_FENCE = f"{SERVICE}-uninstall"
 _ADMISSION, _RBAC = "admissionregistration.k8s.io/v1", "rbac.authorization.k8s.io/v1"
 # In the order of removal. Were a mutating hook to go first, validation would refuse every tier pod.
 _KINDS = (
@@ -54,12 +55,12 @@ class _Definition(Object):
 
 
 async def list_parts(api: Api) -> list[Part]:
-    """Those outside our namespace, which takes the others with it."""
+    """Those outside our namespace, which takes the others with it. Any tenant can use our label in theirs."""
     return [
         Part(kind, each.metadata.name, path_of(version, plural, each.metadata.name, each.metadata.namespace))
         for kind, version, plural in _KINDS
         for each in await list_installed(api, path_of(version, plural), Object, _OURS)
-        if each.metadata.namespace != NAMESPACE
+        if each.metadata.namespace in ("", "kube-system")
     ]
 
 
@@ -88,10 +89,10 @@ async def refusing_tier_resources(api: Api) -> AsyncIterator[None]:
     }
     specs = {
         "ValidatingAdmissionPolicy": {"matchConstraints": {"resourceRules": [pods]}, "validations": [rule]},
-        "ValidatingAdmissionPolicyBinding": {"policyName": _FENCE, "validationActions": ["Deny"]},
+        "ValidatingAdmissionPolicyBinding": {"policyName": FENCE, "validationActions": ["Deny"]},
     }
-    paths = {kind: path_of(version, plural, _FENCE) for kind, version, plural in _KINDS if kind in specs}
-    metadata = {"name": _FENCE, "labels": {_PART_OF: SERVICE}}
+    paths = {kind: path_of(version, plural, FENCE) for kind, version, plural in _KINDS if kind in specs}
+    metadata = {"name": FENCE, "labels": {_PART_OF: SERVICE}}
     try:
         for kind, spec in specs.items():
             body = {"apiVersion": _ADMISSION, "kind": kind, "metadata": metadata, "spec": spec}

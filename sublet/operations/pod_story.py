@@ -12,12 +12,13 @@ from sublet.model.pods import Pod
 from sublet.model.pressure import PressureReason
 from sublet.model.record import AdmissionRecord, read_record
 from sublet.model.report import EvictionReport, NodeStatus, PodReport, ThrottleCause
-from sublet.model.tiers import QOS_LABEL, RESOURCES, TIER_LABEL, TRANSLATED_TIERS, JoinedBy, Tier, tier_of
+from sublet.model.tiers import QOS_LABEL, RESOURCES, TIER_LABEL, TRANSLATED_TIERS, JoinedBy, QoS, tier_of
 from sublet.operations.findings import Finding, Level
 from sublet.operations.node_story import suppression_message
 from sublet.operations.phrases import both, cores
 from sublet.operations.tenancy import TIER_NAMES
 from sublet.queues.reasons import QueueReason
+from sublet.queues.tickets import is_queued
 from sublet.queues.views import Place
 
 HEALTHY_THROTTLED_PERCENT = 5
@@ -68,7 +69,12 @@ def about_admission(pod: Pod) -> Iterator[Finding]:
             cause = f"all of {pod.namespace} is"
         elif record and record.passed_over:
             cause = f"it lost the draw of the profile {', '.join(record.passed_over)}"
-        message = f"It is production, because {cause}: Sublet never translates, suppresses or evicts it"
+        fate = "Sublet never translates, suppresses or evicts it"
+        if is_queued(pod):
+            fate = (
+                "it is never translated or suppressed, but it is queued, and may be preempted for production"
+            )
+        message = f"It is production, because {cause}: {fate}"
         yield Finding("tier", Level.OK, message, reason=rule)
         return
     joined = {
@@ -179,7 +185,7 @@ def _about_throttling(pod: Pod, report: PodReport, status: NodeStatus) -> Iterat
         yield Finding("throttling", Level.OK, f"{throttled}; under {HEALTHY_THROTTLED_PERCENT}% is healthy")
     if report.cpu_pressure_percent >= HEALTHY_THROTTLED_PERCENT and not report.throttled_percent:
         message = f"It waited for a CPU {report.cpu_pressure_percent}% of the time"
-        remedy = "raise its CPU request" if pod.tier in (Tier.PROD, Tier.MID) else "BE pods get only idle CPU"
+        remedy = "BE pods get only idle CPU" if pod.qos is QoS.BE else "raise its CPU request"
         yield Finding(
             "waiting", Level.WARNING, message, f"{remedy}; `sublet explain node/{pod.node}` shows the load"
         )

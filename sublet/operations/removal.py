@@ -1,7 +1,7 @@
 """What an uninstall drains, removes and keeps."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -29,37 +29,38 @@ class Removal(Struct, frozen=True, rename="camel"):
     edit: dict[str, str]  # workloads whose next pods cannot run without Sublet, and why
 
 
-def needs_sublet(pod: Pod) -> bool:
+def needs_sublet(pod: Pod, nodes: Collection[str]) -> bool:
     """Whether it would run without its limits, or never run, once Sublet has gone.
 
+    `nodes` are those whose figures are ours. Elsewhere, a tier's resources may be Koordinator's.
     What replaces it is not translated: it makes an ordinary reservation, whatever tier it still names.
     """
     admitted = not pod.is_production and ADMISSION_ANNOTATION in pod.annotations
-    return admitted or (pod.holds_node and _asks_for_tier_resources(pod))
+    return admitted or (pod.node in nodes and _asks_for_tier_resources(pod))
 
 
-def must_leave(pod: Pod) -> bool:
+def _must_leave(pod: Pod, nodes: Collection[str]) -> bool:
     """Also the pending pods that their authors tied to us. Their replacements would be no better."""
-    return needs_sublet(pod) or (
-        not pod.node and (pod.scheduler == SCHEDULER or _asks_for_tier_resources(pod))
-    )
+    tied = pod.scheduler == SCHEDULER or (bool(nodes) and _asks_for_tier_resources(pod))
+    return needs_sublet(pod, nodes) or (tied and not pod.node)
 
 
 def plan_removal(
     pods: Iterable[Pod],
     templates: Sequence[Pod],
-    nodes: Iterable[str],
+    nodes: Collection[str],
     parts: Sequence[Part],
     objects_defined: Mapping[str, int],
 ) -> Removal:
-    """`objects_defined` counts the objects of each definition that belongs to another project's API."""
+    """`objects_defined` counts the objects of each definition whose objects users write."""
     leaving: list[Pod] = []
     staying: list[Pod] = []
     for pod in pods:
-        (leaving if must_leave(pod) else staying).append(pod)
+        (leaving if _must_leave(pod, nodes) else staying).append(pod)
     # A pod that names a missing PriorityClass is refused, and production may name koord-prod.
-    users = defaultdict(set)
-    for pod in (*staying, *templates, *(pod for pod in leaving if pod.owner)):
+    # A leaving pod may have had its class from admission, so its template is believed where there is one.
+    users, templated = defaultdict(set), {template.workload for template in templates}
+    for pod in (*staying, *templates, *(p for p in leaving if p.owner and p.workload not in templated)):
         users[pod.priority_class].add(pod.workload)
     keep = {}
     for part in parts:

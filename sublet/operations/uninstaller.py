@@ -17,7 +17,7 @@ from sublet.cluster.installation import AGENT, APP_LABEL, DAEMON_SET, DEPLOYMENT
 from sublet.cluster.loops import Loops
 from sublet.cluster.queues import remove_gate
 from sublet.model.errors import SubletError
-from sublet.model.names import API_GROUP, NAMESPACE, SERVICE
+from sublet.model.names import NAMESPACE, SERVICE
 from sublet.model.pods import Pod
 from sublet.model.report import Phase
 from sublet.model.store import Store
@@ -57,7 +57,7 @@ class Uninstaller:
         defined = {
             part.name: await installation.count_objects(self._api, part)
             for part in self._parts
-            if part.kind == "CustomResourceDefinition" and not part.name.endswith(f".{API_GROUP}")
+            if part.name in installation.USERS_DEFINITIONS
         }
         nodes, templates = await self._nodes_with_figures(), await list_templates(self._api)
         return plan_removal(self._pods.values(), templates, nodes, self._parts, defined)
@@ -67,6 +67,7 @@ class Uninstaller:
             part for part in self._parts if label_of(part) in removal.delete and part.path != OUR_NAMESPACE
         ]
         listed = {pod.uid for leaver in removal.drain if (pod := self._pods.get(leaver.pod))}
+        nodes = set(removal.nodes)
         # Or a template that names a tier's resources would refill the nodes as fast as they are drained.
         async with installation.refusing_tier_resources(self._api):
             self._say("Removing the webhooks, so that new pods are ordinary ones")
@@ -74,8 +75,8 @@ class Uninstaller:
             self._say("Stopping the service and its scheduler")
             await self._stop(DEPLOYMENT, SERVICE)
             self._say(f"Draining {counted(len(listed), 'pod')}")
-            if not await self._wait("pods to leave", lambda: self._drain(listed, evict)):
-                await self._drain(listed, delete_pod)
+            if not await self._wait("pods to leave", lambda: self._drain(listed, nodes, evict)):
+                await self._wait("deleted pods to stop", lambda: self._drain(listed, nodes, delete_pod))
             await self._withdraw_figures()
             self._say("Asking the agents to undo their cgroup values")
             await installation.ask_agents_to_restore(self._api)
@@ -103,8 +104,10 @@ class Uninstaller:
     def _own_pods(self, app: str) -> list[Pod]:
         return [p for p in self._pods.values() if p.namespace == NAMESPACE and p.labels.get(APP_LABEL) == app]
 
-    async def _drain(self, listed: set[str], oust: Callable[[Api, Pod], Awaitable[Eviction]]) -> Obstacles:
-        leaving = {pod.uid: pod for pod in self._pods.values() if pod.uid in listed or needs_sublet(pod)}
+    async def _drain(
+        self, listed: set[str], nodes: set[str], oust: Callable[[Api, Pod], Awaitable[Eviction]]
+    ) -> Obstacles:
+        leaving = {p.uid: p for p in self._pods.values() if p.uid in listed or needs_sublet(p, nodes)}
         gated = [pod for pod in self._pods.values() if GATE in pod.gates and pod.uid not in leaving]
         await _each(gated, self._ungate)
         asked = [pod for pod in leaving.values() if not pod.terminating]
@@ -119,8 +122,8 @@ class Uninstaller:
         with contextlib.suppress(NotFound):
             await remove_gate(self._api, pod, GATE)
 
-    async def _nodes_with_figures(self) -> list[str]:
-        return [node.name for node in await list_nodes(self._api) if PUBLISHED_ANNOTATION in node.annotations]
+    async def _nodes_with_figures(self) -> set[str]:
+        return {node.name for node in await list_nodes(self._api) if PUBLISHED_ANNOTATION in node.annotations}
 
     async def _withdraw_figures(self) -> None:
         async def withdraw(node: str) -> None:

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from sublet.cluster.api import connect
+from sublet.cluster.lease import LEASE_PATH
 from sublet.cluster.reports import report_path
 from sublet.model.policy.colocation import STRATEGY_ANNOTATION
 from sublet.model.tiers import BATCH_CPU, Tier
@@ -209,6 +210,8 @@ def test_doctor_finds_an_outage_a_missed_pod_and_another_publisher(stage):
     plane.kube.request(
         "PATCH", "/api/v1/nodes/node/status", figures, "application/merge-patch+json", fieldManager="other"
     )
+    long_ago = {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}}
+    plane.kube.request("PATCH", LEASE_PATH, long_ago, "application/merge-patch+json")
     findings = {each["topic"]: each for each in answer(stage, "doctor") if each["level"] == "broken"}
     assert "No tier pod can be created" in findings["webhook"]["message"]
     assert "Nobody has held its Lease" in findings["leader"]["message"]

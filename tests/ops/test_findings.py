@@ -6,11 +6,14 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 
+from app.commands.uninstall import _print_plan
 from app.tls import authority
 from sublet.cluster.admission import Registration
-from sublet.cluster.errors import ApiError
-from sublet.cluster.installation import Part
+from sublet.cluster.errors import ApiError, error_from_status
+from sublet.cluster.inspection import HeldLease
+from sublet.cluster.installation import FENCE, Part
 from sublet.model.colocation_profiles import ColocationProfile
+from sublet.model.names import ADMISSION_ANNOTATION
 from sublet.model.objects import PriorityClass
 from sublet.model.report import (
     FeatureStatus,
@@ -23,13 +26,14 @@ from sublet.model.report import (
     ThrottleCause,
     Usage,
 )
-from sublet.model.tiers import KOORDINATOR_PRIORITIES, Tier
+from sublet.model.tiers import KOORDINATOR_PRIORITIES, QoS, Tier
 from sublet.operations.doctor import nodes, service, workloads
 from sublet.operations.findings import Level
-from sublet.operations.pod_story import about_usage
+from sublet.operations.pod_story import about_admission, about_usage
 from sublet.operations.removal import plan_removal
 from sublet.operations.room import roomiest
-from tests.support.builders import make_node, make_pod, make_state
+from sublet.queues.tickets import QUEUED
+from tests.support.builders import as_pod, make_node, make_pod, make_state, pod_manifest
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -49,6 +53,47 @@ def test_an_authority_that_is_not_renewed_is_flagged_before_it_expires(days, lev
 def test_another_webhooks_failure_is_not_taken_for_ours():
     theirs = ApiError('failed calling webhook "policy.example.com": failed to call webhook: timeout')
     assert service.about_webhook(theirs, Level.BROKEN).level is Level.WARNING
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        'failed calling webhook "tier.mutate.sublet.dev": could not get REST client: unable to load root',
+        f"ValidatingAdmissionPolicy '{FENCE}' with binding '{FENCE}' denied request: Sublet is being removed",
+    ],
+)
+def test_whatever_of_ours_refuses_every_mid_pod_is_broken(message):
+    refusal = error_from_status(500, {"message": message})
+    assert service.about_webhook(refusal, Level.BROKEN).level is Level.BROKEN
+
+
+@pytest.mark.parametrize(
+    ("holder", "age", "level"),
+    [("a", 2, Level.OK), ("", 2, Level.WARMING_UP), ("", 90, Level.BROKEN), ("a", 90, Level.BROKEN)],
+)
+def test_a_lease_that_is_changing_hands_is_no_outage(holder, age, level):
+    lease = msgspec.convert({"spec": {"holderIdentity": holder, "renewTime": START}}, HeldLease)
+    assert service.about_lease("leader", lease, Level.BROKEN, START.timestamp() + age).level is level
+
+
+def test_excluding_a_node_settles_what_its_kernel_lacks():
+    lacking = {"tierMemory": FeatureStatus(Support.UNSUPPORTED, "absent")}
+    assert not list(
+        nodes.about_kernels({"n": NodeStatus(START, Phase.RESTORED, NodeUsage(), features=lacking)})
+    )
+
+
+def test_a_queued_production_pod_is_not_told_that_it_cannot_be_evicted():
+    (plain,), (queued,) = (about_admission(make_pod(annotations=each)) for each in ({}, {QUEUED: "true"}))
+    assert "never translates, suppresses or evicts" in plain.message
+    assert "may be preempted" in queued.message
+
+
+@pytest.mark.parametrize(("qos", "remedy"), [(QoS.LS, "raise its CPU request"), (QoS.BE, "only idle CPU")])
+def test_what_helps_a_waiting_mid_pod_depends_on_its_qos_class(qos, remedy):
+    pod = make_pod(tier=Tier.MID, qos=qos, node="node")
+    report = PodReport(pod.uid, "default", "web", qos, Usage(300), pod.tier, cpu_pressure_percent=40)
+    assert remedy in list(about_usage(pod, status(pods=(report,))))[-1].remedy
 
 
 def test_koordinators_priorities_are_flagged():
@@ -106,3 +151,27 @@ def test_removal_never_drains_production_nor_deletes_the_class_that_it_names():
     removal = plan_removal(pods, [], [], classes, {})
     assert [leaver.pod for leaver in removal.drain] == ["default/stranded"]
     assert (removal.delete, list(removal.edit)) == (["PriorityClass/koord-mid"], ["default/Pod/theirs"])
+
+
+@pytest.mark.parametrize(("ours", "drained"), [([], []), (["a"], ["default/on-a", "default/pending"])])
+def test_removal_leaves_pods_that_live_on_another_publishers_figures(ours, drained):
+    homes = {"on-a": "a", "on-b": "b", "pending": ""}
+    pods = [make_pod(name, tier=Tier.BATCH, node=node) for name, node in homes.items()]
+    assert [leaver.pod for leaver in plan_removal(pods, [], ours, [], {}).drain] == drained
+
+
+@pytest.mark.parametrize(("owner", "kept"), [("StatefulSet/etl", False), ("Workflow/etl", True)])
+def test_removal_keeps_a_class_that_admission_set_only_if_the_template_is_unknown(owner, kept):
+    admitted = {"priorityClassName": Tier.BATCH, "annotations": {ADMISSION_ANNOTATION: "{}"}}
+    pod = make_pod("etl-0", tier=Tier.BATCH, node="node", owner=owner, **admitted)
+    template = msgspec.structs.replace(
+        as_pod(pod_manifest(tier=Tier.BATCH)), workload="default/StatefulSet/etl"
+    )
+    removal = plan_removal([pod], [template], [], [Part("PriorityClass", Tier.BATCH, "")], {})
+    assert bool(removal.keep) is kept
+
+
+def test_an_owners_name_cannot_redraw_the_plan_that_is_agreed_to(capsys):
+    pod = make_pod(owner="Thing/\x1b[2J", schedulerName="yunikorn", priorityClassName=Tier.PROD)
+    _print_plan(plan_removal([pod], [], [], [Part("PriorityClass", Tier.PROD, "")], {}))
+    assert capsys.readouterr().out.count("\N{REPLACEMENT CHARACTER}[2J") == 2

@@ -11,6 +11,7 @@ from sublet.model.tiers import BATCH_CPU, TIER_LABEL, Tier
 from tests.ops.stage import Stage, finishing_deletions, report_manifest
 from tests.support.builders import container, deployment_manifest, node_manifest, pod_manifest
 from tests.support.control_plane import ControlPlane
+from tests.support.programs import ROOT
 from tests.support.waiting import wait_until
 
 KINDS = (
@@ -54,6 +55,12 @@ def test_removal_waits_for_budgets_and_agents_and_then_leaves_no_trace(stage):
     kube.create(
         budget | {"spec": {"minAvailable": 1, "selector": {"matchLabels": SMALL | {TIER_LABEL: Tier.BATCH}}}}
     )
+    plane.kubectl("apply", "-f", ROOT / "manifests/examples/latency-objective.yaml")
+    plane.kubectl("create", "rolebinding", "theirs", "--clusterrole=view", "--user=tenant")
+    plane.kubectl("label", "rolebinding", "theirs", "app.kubernetes.io/part-of=sublet")
+    later = {"spec": pod_manifest(priorityClassName=Tier.PROD.value, restartPolicy="Never")["spec"]}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "later"}}
+    kube.create(job | {"spec": {"suspend": True, "template": later}})
     installed = inventory(plane)
 
     plan = json.loads(plane.sublet("uninstall", "--dry-run", "-o", "json").stdout)
@@ -87,8 +94,11 @@ def test_removal_waits_for_budgets_and_agents_and_then_leaves_no_trace(stage):
 
     assert stage.host.oom_score(web) == untouched
     assert inventory(plane) - stage.before == {
-        "priorityclass.scheduling.k8s.io/koord-mid"
-    }  # indexer names it
+        "priorityclass.scheduling.k8s.io/koord-mid",  # indexer names it
+        "priorityclass.scheduling.k8s.io/koord-prod",  # and the suspended Job this
+        "customresourcedefinition.apiextensions.k8s.io/latencyobjectives.sublet.dev",
+        "rolebinding.rbac.authorization.k8s.io/theirs",
+    }
     assert not kube.exists(f"/api/v1/namespaces/{NAMESPACE}")
     node = stage.node()
     assert set(node["status"]["capacity"]) == set(node["status"]["allocatable"]) == {"cpu", "memory", "pods"}
@@ -102,7 +112,7 @@ def test_removal_waits_for_budgets_and_agents_and_then_leaves_no_trace(stage):
 
 def test_a_second_run_finds_nothing_and_other_commands_say_that_it_is_gone(stage):
     plane = stage.plane
-    plane.kubectl("delete", "deployments", "--all", "-n", "default")
+    plane.kubectl("delete", "deployments,jobs,latencyobjectives,rolebindings", "--all", "-n", "default")
     with finishing_deletions(plane.kube):
         wait_until(lambda: len(plane.kube.pods("default")) == 2)
         assert plane.sublet("uninstall", "--yes").returncode == 0
@@ -130,9 +140,9 @@ def test_force_overrides_a_budget_and_a_dead_agent_and_spares_the_users_profiles
     kube.create(profile | {"spec": {"selector": {"matchLabels": {"a": "b"}}}})
     replica.kill()
 
-    with finishing_deletions(kube):
-        done = installed.sublet("uninstall", "--yes", "--force", "--timeout", "1s")
-        wait_until(lambda: not kube.exists(etl))
+    done = installed.sublet("uninstall", "--yes", "--force", "--timeout", "1s")
     assert done.returncode == 0, done.stderr
+    assert kube.get(etl)["metadata"]["deletionTimestamp"]
+    assert "No longer waiting for deleted pods to stop: default/etl (still terminating)" in done.stderr
     assert "No longer waiting for agents" in done.stderr
     assert kube.exists(profile)

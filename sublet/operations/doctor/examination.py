@@ -32,7 +32,7 @@ from sublet.model.policy.colocation import COLOCATION
 from sublet.model.policy.qos import QOS
 from sublet.model.policy.sections import Section
 from sublet.model.policy.thresholds import THRESHOLDS
-from sublet.model.report import EXCLUDE_LABEL, RESTORE_ANNOTATION
+from sublet.model.report import RESTORE_ANNOTATION
 from sublet.model.state import ClusterState
 from sublet.model.store import Store
 from sublet.operations.doctor import nodes, service, workloads
@@ -132,7 +132,7 @@ async def _examine_nodes(
     expected_since = {
         node.name: max(installed_at, histories[node.name].creation_timestamp.timestamp())
         for node in ready
-        if node.labels.get("kubernetes.io/os", "linux") == "linux" and EXCLUDE_LABEL not in node.labels
+        if node.labels.get("kubernetes.io/os", "linux") == "linux"
     }
     writers = {
         n.name: histories[n.name].managed_fields for n in ready if PUBLISHED_ANNOTATION in n.annotations

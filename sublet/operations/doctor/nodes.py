@@ -11,7 +11,7 @@ from sublet.model.durations import format_duration
 from sublet.model.names import NAMESPACE, SERVICE
 from sublet.model.pods import Pod
 from sublet.model.quantity import approximate_bytes
-from sublet.model.report import NodeStatus, Support
+from sublet.model.report import EXCLUDE_LABEL, NodeStatus, Phase, Support
 from sublet.operations.doctor.service import outage_level
 from sublet.operations.findings import Finding, Level
 from sublet.operations.phrases import cores, counted, some
@@ -57,6 +57,8 @@ def about_agents(
 def about_kernels(reports: Mapping[str, NodeStatus]) -> Iterator[Finding]:
     hosts, problems = defaultdict(list), defaultdict(list)
     for node, status in reports.items():
+        if status.phase is Phase.RESTORED:  # the node is excluded, which is the remedy below
+            continue
         lacking = tuple(
             sorted((n, f.cause) for n, f in status.features.items() if f.state is Support.UNSUPPORTED)
         )
@@ -69,7 +71,7 @@ def about_kernels(reports: Mapping[str, NodeStatus]) -> Iterator[Finding]:
         yield Finding("kernel", Level.OK, f"{host} on {_nodes(nodes)}{extras}")
         for name, cause in lacking:
             if name in _ESSENTIAL:
-                remedy = "enable that cgroup controller, or label the node sublet.dev/exclude=true"
+                remedy = f"enable that cgroup controller, or label the node {EXCLUDE_LABEL}=true"
                 yield Finding("kernel", Level.BROKEN, f"No {name} on {_nodes(nodes)}: {cause}", remedy)
     for problem, nodes in sorted(problems.items(), key=lambda item: -len(item[1]))[:_PROBLEMS_SHOWN]:
         yield Finding("agents", Level.WARNING, f"On {_nodes(nodes)}: {problem}")

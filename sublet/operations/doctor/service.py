@@ -8,6 +8,7 @@ from cryptography import x509
 from sublet.cluster.admission import Registration
 from sublet.cluster.errors import ApiError
 from sublet.cluster.inspection import HeldLease
+from sublet.cluster.installation import FENCE
 from sublet.model.durations import format_duration
 from sublet.model.names import API_GROUP, NAMESPACE, SCHEDULER, SERVICE
 from sublet.model.objects import PriorityClass
@@ -37,7 +38,7 @@ _LOG = f"kubectl -n {NAMESPACE} logs deployment/{SERVICE}"
 _LEASE_SECONDS = 60  # four of the Leases' own terms, since this machine's clock is not the cluster's
 _STARTING_SECONDS = 300
 _UNTRIED_SECONDS = 120
-_RENEWAL_OVERDUE = 0.9  # of an authority's life; ours is replaced at two thirds
+_RENEWAL_OVERDUE = 0.9  # of an authority's life; ours has a successor from half way
 
 
 def outage_level(installed_at: float, now: float) -> Level:
@@ -56,9 +57,12 @@ def about_webhook(outcome: Pod | ApiError, if_down: Level) -> Finding:
     message = str(outcome.status.get("message", outcome))
     if f'{API_GROUP}" denied the request' in message:
         return Finding("webhook", Level.OK, "The API server reaches it")
-    if f'{API_GROUP}": failed to call webhook' in message:
+    if "failed calling webhook" in message and f'{API_GROUP}": ' in message:
         remedy = f"see `{_LOG}`, and let the control plane reach port 8443 of the service's pods"
         return Finding("webhook", if_down, f"No tier pod can be created: {message}", remedy)
+    if f"'{FENCE}'" in message:
+        remedy = f"run `sublet uninstall` again, or delete the ValidatingAdmissionPolicy {FENCE}"
+        return Finding("webhook", Level.BROKEN, "An unfinished uninstall refuses Mid and Batch pods", remedy)
     return Finding(
         "webhook", Level.WARNING, f"It could not be tested: {message}", "try another namespace with -n"
     )
@@ -99,7 +103,8 @@ def about_lease(topic: str, lease: HeldLease | None, if_missing: Level, now: flo
     age = now - lease.spec.renew_time.timestamp()
     if age > _LEASE_SECONDS or not lease.spec.holder_identity:
         message = f"Nobody has held its Lease for {format_duration(max(round(age), 0))}, so {loss}"
-        return Finding(topic, Level.BROKEN, message, remedy)
+        # In a rolling upgrade, one replica hands it back a moment before another takes it.
+        return Finding(topic, Level.BROKEN if age > _LEASE_SECONDS else Level.WARMING_UP, message, remedy)
     return Finding(topic, Level.OK, f"{lease.spec.holder_identity.partition('_')[0]} holds the Lease")
 
 
