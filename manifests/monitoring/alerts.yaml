@@ -71,10 +71,12 @@ groups:
         annotations:
           summary: An LS pod on {{ $labels.instance }} waits for CPU while BE pods run.
           description: See "LS pods jitter" in docs/troubleshooting.md.
-      - alert: SubletBEStarved
+      - alert: SubletBEStarved # but not a pod that is merely idle on a full node
         expr: >-
           avg_over_time(cpu_avail{koordinator_qos_class="BE"}[10m]) < 0.1
           and avg_over_time(sublet_pod_cpu_request_ratio[10m]) < 0.2
+          unless (avg_over_time(sublet_pod_cpu_pressure_ratio[10m]) < 0.2
+            and avg_over_time(sublet_pod_cpu_throttled_ratio[10m]) < 0.2)
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -1,4 +1,4 @@
-# For prometheus.yml. The alerts go by these two job names.
+# For prometheus.yml.
 scrape_configs:
   - job_name: sublet
     scheme: https

@@ -114,6 +114,18 @@ def test_no_alert_fires_on_a_healthy_cluster_and_each_fires_on_its_trouble(prome
     assert [name for name, expression in ALERTS.items() if not query(prometheus, expression, time=then)] == []
 
 
+def test_a_be_pod_that_is_only_idle_is_not_called_starved(tmp_path):
+    then, series = int(time.time()) - 86400, []
+    for pod, waiting, throttled in (("idle", 0, 0), ("outweighed", 0.9, 0), ("suppressed", 0, 0.9)):
+        gauges = {"cpu_avail": 0.02, "sublet_pod_cpu_request_ratio": 0.02}
+        gauges |= {"sublet_pod_cpu_pressure_ratio": waiting, "sublet_pod_cpu_throttled_ratio": throttled}
+        series += [({"__name__": name, "pod": pod, **BE}, [(then, value)]) for name, value in gauges.items()]
+    with running_prometheus(tmp_path) as server:
+        server.write(series)
+        firing = query(server, ALERTS["SubletBEStarved"], time=then + 1)
+    assert {each["metric"]["pod"] for each in firing} == {"outweighed", "suppressed"}
+
+
 def test_the_autoscalers_are_valid_and_the_adapter_would_find_their_metrics(cluster, prometheus):
     cluster.kubectl("apply", "--dry-run=server", "-k", FOLDER)
     cluster.kubectl("apply", "--dry-run=server", "-f", FOLDER / "autoscalers.yaml")
