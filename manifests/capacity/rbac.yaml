@@ -36,12 +36,8 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [slo-controller-config]
-    verbs: [list, watch]
-  - apiGroups: [""]
-    resources: [configmaps]
     resourceNames: [sublet-last-good-policy]
-    verbs: [list, watch, patch]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

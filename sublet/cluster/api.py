@@ -70,9 +70,6 @@ class Api:
     async def create(self, path: str, body: object) -> bytes:
         return await self.send("POST", path, body)
 
-    async def replace(self, path: str, body: object) -> bytes:
-        return await self.send("PUT", path, body)
-
     async def patch(self, path: str, body: object, style: str = "merge", *, dry_run: bool = False) -> bytes:
         """`style` is merge, json, strategic, or apply (server-side, which also creates)."""
         query = {"fieldManager": "sublet"} | ({"force": "true"} if style == "apply" else {})

@@ -2,19 +2,12 @@
 
 from sublet.cluster.api import Api, path_of
 from sublet.cluster.errors import NotFound
-from sublet.cluster.watch import Watch
 from sublet.model.nodes import Node
 from sublet.model.report import API_VERSION, KIND, NodeReport, NodeStatus
-from sublet.model.store import Store
 
 
 def report_path(node: str = "") -> str:
     return path_of(API_VERSION, "nodereports", node)
-
-
-def watch_reports(api: Api, store: Store[NodeStatus]) -> Watch[NodeStatus]:
-    """Keeps `store[node name]`."""
-    return Watch(api, report_path(), NodeReport, store, lambda report: report.status, optional=True)
 
 
 async def read_report(api: Api, node: str) -> NodeStatus | None:

@@ -85,7 +85,7 @@ class _Calls:
 def _trusted(traffic: Traffic) -> list[bool]:
     """A lost span makes its caller look slow, so such traces are not timed, unless they are the rule."""
     whole = [request.whole for request in traffic.requests]
-    return whole if 2 * sum(whole) > len(whole) else [True] * len(whole)
+    return whole if 2 * sum(whole) > len(whole) else [not request.failed for request in traffic.requests]
 
 
 def learn(traffic: Sequence[Traffic], readings: Readings, percentile: float) -> Application:
