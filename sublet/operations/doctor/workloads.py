@@ -9,7 +9,7 @@ from sublet.model.names import ADMISSION_ANNOTATION, EXEMPT_NAMESPACES
 from sublet.model.objects import LimitRange
 from sublet.model.pods import Pod
 from sublet.model.state import ClusterState
-from sublet.model.tiers import RESOURCES, TRANSLATED_TIERS, Tier
+from sublet.model.tiers import CPU, RESOURCES, TRANSLATED_TIERS, Tier
 from sublet.operations.findings import Finding, Level
 from sublet.operations.phrases import counted, some
 from sublet.operations.pod_story import missed_admission
@@ -49,7 +49,7 @@ def about_limit_ranges(limit_ranges: Iterable[LimitRange], pods: Iterable[Pod]) 
 
 
 def about_autoscalers(autoscalers: Iterable[Autoscaler], pods: Iterable[Pod]) -> Iterator[Finding]:
-    translated = {pod.workload for pod in pods if pod.tier in TRANSLATED_TIERS}
+    translated = {pod.workload for pod in pods if pod.tier in TRANSLATED_TIERS and CPU not in pod.requests}
     for autoscaler in autoscalers:
         metadata, target = autoscaler.metadata, autoscaler.spec.scale_target_ref
         workload = f"{metadata.namespace}/{target.get('kind')}/{target.get('name')}"
