@@ -1,11 +1,12 @@
 """YuniKorn's read-only REST routes for partitions, queues and applications."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from typing import Any, TypeVar
 
 import msgspec
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 
 from sublet.cluster.watch import Pacer
@@ -28,8 +29,8 @@ class _Fault(Exception):
 class _Route(APIRoute):
     """Checks the partition, and answers errors in YuniKorn's form."""
 
-    def get_route_handler(self):  # type: ignore[no-untyped-def]
-        handle: Callable[[Request], Awaitable[Response]] = super().get_route_handler()
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
 
         async def answer(request: Request) -> Response:
             try:
@@ -81,13 +82,7 @@ class _Handlers:
             raise _Fault(
                 400, f"there is no state {quoted(status or state)}; use {', '.join(rest.SELECTIONS)}"
             )
-        pacer, documents = Pacer(), []
-        for application in self._applications(queue):
-            if application.asks and rest.state_of(application) in states:
-                documents.append(msgspec.Raw(msgspec.json.encode(await _document(application))))
-            if pacer.due():
-                await pacer.rest()
-        return _json(documents)
+        return StreamingResponse(_listing(self._applications(queue), states), media_type="application/json")
 
     async def application(self, partition: str, application: str, queue: str | None = None) -> Response:
         for found in self._applications(queue):
@@ -111,6 +106,20 @@ async def _subtree(top: Queue) -> Json:
         if parent := documents.get(document["parent"]):
             parent["children"].append(document)
     return documents[top.path]
+
+
+async def _listing(applications: list[Application], states: tuple[str, ...]) -> AsyncIterator[bytes]:
+    """A JSON array in pieces, for it can run to tens of megabytes."""
+    pacer, piece, separator = Pacer(), bytearray(b"["), b""
+    for application in applications:
+        if application.asks and rest.state_of(application) in states:
+            piece += separator + msgspec.json.encode(await _document(application))
+            separator = b","
+        if pacer.due():
+            yield bytes(piece)
+            piece.clear()
+            await pacer.rest()
+    yield bytes(piece + b"]")
 
 
 async def _document(application: Application) -> Json:

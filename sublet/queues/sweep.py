@@ -209,6 +209,8 @@ def _preempt_for(engine: Engine, ask: Ask, pools: list[Pool], now: float) -> lis
 
 
 def _tell(engine: Engine, now: float) -> Iterator[Outcome]:
+    if not engine.is_idle:  # releases are under way, and events would compete with them for the API server
+        return
     for ask in list(itertools.islice(engine.untold, _TOLD_PER_SWEEP)):
         if ask in engine.untold and now - ask.since > _TOLD_AFTER_SECONDS and engine.is_settled:
             del engine.untold[ask]
