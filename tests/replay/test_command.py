@@ -54,7 +54,7 @@ def test_on_the_sample_the_default_keeps_its_promise_and_still_reclaims(sample):
     assert max(ours["violationsPercent"].values()) <= 1.2
     assert ours["churnPercentPerHour"]["cpu"] <= 1
     assert ours["reclaimedPercent"]["cpu"] > 40
-    assert ours["evictions"] < others[1]["evictions"]
+    assert (ours["evictions"], ours["midCoreHours"] > 10_000) == (0, True)
 
 
 def test_the_forecasts_file_is_what_was_scored(sample):
