@@ -10,9 +10,15 @@ from agent.kernel.knobs import Knob
 from agent.kernel.topology import Cpus, parse_cpus
 from agent.residents import Occupant
 from agent.values.pinning import Pins, Wish, pick, pin
-from sublet.model.tiers import QoS
+from sublet.model.pods import Pod
+from sublet.model.tiers import CPU, QoS
 
-_PINNED = (QoS.LSE, QoS.LSR)
+
+def _wants_own_cpus(pod: Pod) -> bool:
+    """Admission may never have seen it, and whole CPUs must not be less than it is allowed to use."""
+    if pod.qos not in (QoS.LSE, QoS.LSR) or not pod.footprint.guaranteed:
+        return False
+    return (pod.cpu_milli - pod.footprint.overhead.get(CPU, 0)) % 1000 == 0 and pod.cpu_milli >= 1000
 
 
 class Cpusets:
@@ -45,8 +51,7 @@ class Cpusets:
         asking = [
             each
             for each in occupants
-            if each.pod.qos in _PINNED
-            and each.pod.cpu_milli >= 1000
+            if _wants_own_cpus(each.pod)
             and (each.named or each.pod.uid in self.pins.own)
             and Feature.CPU_PINNING in active
         ]

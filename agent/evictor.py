@@ -28,6 +28,7 @@ from sublet.cluster.eviction import delete_pod, evict
 from sublet.model.pressure import (
     Eviction,
     Load,
+    Pool,
     Pressure,
     PressureReason,
     Tenant,
@@ -128,8 +129,25 @@ class Evictor:
         listed = [self._tenant(each, memory.get(uid, 0), critical, now) for uid, each in tenants.items()]
         be_limit = self._suppressor.report.be_limit_milli if self._suppressor.report else None
         return Load(
-            host.cpu_milli, host.memory_bytes, cpu_milli, used_bytes, [*filter(None, listed)], be_limit
+            host.cpu_milli,
+            host.memory_bytes,
+            cpu_milli,
+            used_bytes,
+            [*filter(None, listed)],
+            be_limit,
+            self._shared_pool(),
         )
+
+    def _shared_pool(self) -> Pool | None:
+        pins = self._keeper.cpusets.pins
+        if pins.ls_pool is None:
+            return None
+        sharing = (
+            self._meter.pods.get(each.pod.uid)
+            for each in self._keeper.occupants.values()
+            if not each.best_effort and each.pod.uid not in pins.own
+        )
+        return Pool(1000 * len(pins.ls_pool), sum(sample.usage.cpu_milli for sample in sharing if sample))
 
     def _used_bytes(self) -> int:
         """The pods run out at the node's allocatable, however little of its reservation the system uses."""

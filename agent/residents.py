@@ -29,6 +29,9 @@ from sublet.model.tiers import (
 )
 
 _LABELS_READ = (TIER_LABEL, QOS_LABEL, "pod-template-hash")
+_WITHOUT_PLACEMENT = dict.fromkeys(
+    ("node_selector", "affinity", "tolerations", "topology_spread_constraints")
+)
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _STATIC_POD_HASH = re.compile(r"[0-9a-f]{32}")
 _DEFAULT_GRACE_SECONDS = 30
@@ -44,9 +47,10 @@ class Resident(Struct, frozen=True):
 
 
 def read_resident(source: PodObject) -> Resident:
-    # The rest are often unique to a pod, and would fill the caches through which replicas share theirs.
+    # What is dropped is often unique to a pod, and would fill the caches that replicas share.
     labels = {key: value for key, value in (source.metadata.labels or {}).items() if key in _LABELS_READ}
-    source = replace(source, metadata=replace(source.metadata, labels=labels))
+    spec = replace(source.spec, **_WITHOUT_PLACEMENT)
+    source = replace(source, metadata=replace(source.metadata, labels=labels), spec=spec)
     pod = _by_its_ledger(read_pod(source))
     # A static pod's cgroup is named after its manifest's hash, not after its mirror in the API.
     mirrored = (source.metadata.annotations or {}).get(_MIRROR_ANNOTATION, "")

@@ -108,12 +108,15 @@ class Suppressor:
         node_floor = self._host.cpu_milli * self._view.thresholds.cpu_suppress_min_percent / 100
         limit = max(limit, node_floor, sum(claim.least_use for claim in claims))
         if terms.policy is SuppressPolicy.CPUSET and self._keeper.can_narrow_cpus():
-            policy, count = SuppressPolicy.CPUSET, math.ceil(limit / 1000)
+            policy, count = SuppressPolicy.CPUSET, max(math.ceil(limit / 1000), 1)
             self._keeper.hold_back({}, count)
             limit = 1000 * count
         else:
             policy = SuppressPolicy.ADAPTIVE if reason is AgentReason.LS_WAITING else SuppressPolicy.CFS_QUOTA
             self._keeper.hold_back(apportion(limit, claims), None)
+            if not any(claim.hungry for claim in claims):
+                # Idle pods could use their floors. Held to what they do use, they would pass for starved.
+                limit = max(limit, sum(claim.floor for claim in claims))
         return SuppressionReport(policy, reason, round(limit), terms.threshold_percent, terms.asked_by)
 
     def _claim(self, occupant: Occupant) -> Claim:

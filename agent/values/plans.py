@@ -1,5 +1,6 @@
 """The whole plan for a pod, and for the groups above the pods."""
 
+from collections import Counter
 from collections.abc import Collection
 
 from agent.features import Feature
@@ -59,13 +60,14 @@ def plan_groups(occupants: Collection[Occupant], rules: Rules, layout: Layout) -
         wanted[burstable][Knob.WEIGHT] = kubelet.weight(native_milli + mid_milli, v1=rules.v1)
 
     # A cgroup's memory is protected only as far as each of its ancestors' is.
-    totals: dict[tuple[KubeQoS, Knob], int] = {}
+    requested: Counter[tuple[KubeQoS, QoS]] = Counter()
     for each in occupants:
-        for knob, size in _protection(
-            each.pod.memory_bytes, rules.qos.of(each.pod.qos).memory, rules
-        ).items():
-            for level in {KubeQoS.GUARANTEED, each.group.kube_qos}:
-                totals[level, knob] = totals.get((level, knob), 0) + size
+        requested[each.group.kube_qos, each.pod.qos] += each.pod.memory_bytes
+    totals: Counter[tuple[KubeQoS, Knob]] = Counter()
+    for (kube_qos, qos), request_bytes in requested.items():
+        for knob, size in _protection(request_bytes, rules.qos.of(qos).memory, rules).items():
+            for level in {KubeQoS.GUARANTEED, kube_qos}:
+                totals[level, knob] += size
     for (level, knob), size in totals.items():
         wanted[layout.group(level)][knob] = size
 

@@ -37,6 +37,16 @@ class Tenant:
 
 
 @dataclass(frozen=True, slots=True)
+class Pool:
+    capacity_milli: int
+    used_milli: int
+
+    @property
+    def percent(self) -> float:
+        return 100 * self.used_milli / self.capacity_milli
+
+
+@dataclass(frozen=True, slots=True)
 class Load:
     """A node at one moment. Its usage includes the system, production and the tenants."""
 
@@ -46,6 +56,7 @@ class Load:
     memory_bytes: int
     tenants: Sequence[Tenant] = ()
     be_limit_milli: int | None = None  # what suppression leaves BE pods; None while it is not engaged
+    shared_pool: Pool | None = None  # the CPUs that pinning leaves to LS pods, and their use of them
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,15 +165,21 @@ def _shortages(load: Load, policy: Thresholds) -> Iterator[Shortage]:
         )
     # BE pods fill every idle core by design, so by default only the CPU that cannot yield makes a node hot.
     be_milli = sum(tenant.cpu_milli for tenant in load.tenants if tenant.best_effort)
-    ls_milli = load.cpu_milli - be_milli
-    for reason, used, allowed, threshold in (
-        (PressureReason.LS_CPU, ls_milli, limit.ls_cpu_milli, policy.ls_cpu_evict_threshold_percent),
-        (PressureReason.NODE_CPU, load.cpu_milli, limit.cpu_milli, policy.cpu_evict_threshold_percent),
+    node, ls = (
+        Pool(load.cpu_capacity_milli, load.cpu_milli),
+        Pool(load.cpu_capacity_milli, load.cpu_milli - be_milli),
+    )
+    # Beside idle pinned CPUs, LS pods can be short of the rest on a node that looks quiet.
+    if load.shared_pool and load.shared_pool.percent > ls.percent:
+        ls = load.shared_pool
+    ls_limit = ceiling(ls.capacity_milli, load.memory_capacity_bytes, policy)
+    for reason, pool, allowed, threshold in (
+        (PressureReason.LS_CPU, ls, ls_limit.ls_cpu_milli, policy.ls_cpu_evict_threshold_percent),
+        (PressureReason.NODE_CPU, node, limit.cpu_milli, policy.cpu_evict_threshold_percent),
     ):
-        if threshold is not None and used > allowed:
-            percent = 100 * used / load.cpu_capacity_milli
+        if threshold is not None and (excess := pool.used_milli - allowed) > 0:
             window = policy.cpu_evict_time_window_seconds
-            yield Shortage(reason, percent, threshold, used - allowed, window, percent >= threshold)
+            yield Shortage(reason, pool.percent, threshold, excess, window, pool.percent >= threshold)
     yield from _starvation(load, policy, be_milli)
 
 

@@ -136,11 +136,6 @@ class NodeStatus(_Wire, frozen=True):
     problems: tuple[str, ...] = ()  # a refused policy, a full disk, a value that the kernel will not take
     history: Summary | None = None
 
-    @property
-    def accepts_tier_pods(self) -> bool:
-        """By the agent's own account. Whether that account is fresh is for the reader to judge."""
-        return self.phase is Phase.ENFORCING and not self.hot and self.cooling_until is None
-
 
 class NodeReport(Object, kw_only=True):
     """Named after its node."""

@@ -10,7 +10,7 @@ from agent.features import Feature
 from agent.kernel import processes
 from agent.kernel.topology import Core, format_cpus, parse_cpus
 from agent.values.pinning import Wish, pick, pin
-from sublet.model.report import Support
+from sublet.model.report import PodSample, Support, Usage
 from sublet.model.tiers import QoS, Tier
 from tests.support.hosts import StandInHost, resident
 from tests.support.waiting import eventually
@@ -68,6 +68,30 @@ async def test_lse_runs_alone_and_lsr_shares_only_with_be(tmp_path, start_agent,
 
     agent.place(pinned("greedy", "LSE", "6"))
     assert "too few are left" in (await eventually(lambda: agent.keeper.problems))[0]
+
+
+@pytest.mark.parametrize(("request_cores", "limit_cores"), [("1500m", "1500m"), ("1", "4")])
+async def test_pinning_never_takes_cpu_from_a_pod_that_missed_admission(
+    tmp_path, start_agent, request_cores, limit_cores
+):
+    host = StandInHost(tmp_path)
+    lsr = host.start(resident("lsr", qos="LSR", cpu=request_cores, cpu_limit=limit_cores, memory_limit="1Gi"))
+    before = host.contents()
+    await start_agent(host, lsr)
+    assert host.contents() == before
+
+
+async def test_ls_load_is_measured_against_the_cpus_that_pinning_leaves(tmp_path, start_agent):
+    host = StandInHost(tmp_path)
+    lsr, web = host.start(pinned("lsr", "LSR", "6")), host.start(resident("web"))
+    agent = await start_agent(host, lsr, web)
+    agent.set_policy(resource_threshold_config={"cpuEvictTimeWindowSeconds": 0})
+    pod = agent.keeper.occupants[web["metadata"]["uid"]].pod
+    agent.status.meter.pods[pod.uid] = PodSample(pod, Usage(1900))
+    await agent.status.evictor.step()
+    assert [(each.reason, each.percent) for each in agent.status.evictor.pressure.sustained] == [
+        ("LSCPUPressure", 95)
+    ]
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -4,7 +4,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sublet.model.policy.thresholds import Thresholds
-from sublet.model.pressure import Load, Pressure, PressureReason, Tenant, assess, ceiling, plan_evictions
+from sublet.model.pressure import (
+    Load,
+    Pool,
+    Pressure,
+    PressureReason,
+    Tenant,
+    assess,
+    ceiling,
+    plan_evictions,
+)
 from sublet.model.tiers import Tier
 
 DEFAULT = Thresholds()
@@ -69,6 +78,12 @@ def test_be_work_filling_the_node_is_no_pressure_unless_the_operator_says_so():
 
 def test_cpu_that_cannot_yield_moves_mid_ls_alone():
     assert victims(node(tenant("etl", cpu=5), tenant("mid", Tier.MID, cpu=10, ls=True), cpu=95)) == ["mid"]
+
+
+def test_a_full_shared_pool_moves_mid_ls_however_idle_the_pinned_cpus_are():
+    mids = [tenant(uid, Tier.MID, cpu=5, ls=True) for uid in "ab"]
+    assert victims(node(*mids, cpu=25, shared_pool=Pool(25, 25))) == ["a"]
+    assert victims(node(*mids, cpu=25, shared_pool=Pool(25, 20))) == []
 
 
 def test_starved_be_pods_are_thinned_out_and_idle_ones_are_not():

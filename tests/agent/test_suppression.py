@@ -231,3 +231,18 @@ async def test_pressure_on_an_ls_pod_engages_the_default_policy(tmp_path, start_
         node.run(0.95, load)
     assert agent.status.suppressor.report.reason == "LSWaitingForCPU"
     assert int(host.read(host.cgroup(etl), "cpu.max").split()[0]) == pytest.approx(300_000, rel=0.01)
+
+
+@pytest.mark.parametrize("policy", ["cfsQuota", "cpuset"])
+@pytest.mark.parametrize("used_milli", [0, 2])
+async def test_an_idle_pod_under_suppression_is_not_starved(tmp_path, start_agent, policy, used_milli):
+    host = StandInHost(tmp_path)
+    web, etl = host.start(resident("web")), host.start(resident("etl", Tier.BATCH))
+    agent = await start_agent(host, web, etl)
+    agent.set_policy(resource_threshold_config={"cpuSuppressPolicy": policy, "cpuEvictTimeWindowSeconds": 0})
+    pod = agent.keeper.occupants[etl["metadata"]["uid"]].pod
+    agent.status.meter.pods[pod.uid] = PodSample(pod, Usage(used_milli))
+    Loaded(agent).run(1, {host.cgroup(web): 6, host.cgroup(etl): 0.002})
+    assert agent.status.suppressor.report is not None
+    await agent.status.evictor.step()
+    assert agent.status.evictor.pressure.sustained == ()
