@@ -1,5 +1,6 @@
 """Makes the kernel hold a plan, and undoes whatever of ours is no longer in it."""
 
+import time
 from dataclasses import dataclass
 
 import structlog
@@ -15,6 +16,7 @@ DRIFT = Counter("sublet_agent_drift_repairs_total", "Values that were overwritte
 
 _ORDER = {knob: index for index, knob in enumerate(Knob)}
 _UNSET = object()
+_READ_BACK_SECONDS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +32,14 @@ class Enforcer:
         self.journal, self.dry_run = journal, dry_run
         self.refusals: dict[Slot, Refusal] = {}
         self._knobs = knobs
-        self._settled: dict[Slot, Value] = {}  # wanted, and last seen in the kernel
-        self._slots: dict[str, set[Slot]] = {}  # by owner, to drop the two above with it
+        self._settled: dict[Slot, Value] = {}  # wanted, and either last seen in the kernel or postponed
+        self._sightings: dict[Slot, tuple[str, float]] = {}  # another's value, and since when it is seen
+        self._slots: dict[str, set[Slot]] = {}  # by owner, to drop the three above with it
+
+    @property
+    def postponed(self) -> set[Slot]:
+        """Those to `repair` again in a moment."""
+        return self._sightings.keys() & self._settled.keys()
 
     def converge(self, owner: str, wanted: Plan, native: Plan, *, changes_only: bool = False) -> None:
         """`native` covers every cgroup that the owner has now."""
@@ -47,9 +55,9 @@ class Enforcer:
             work = {slot: value for slot, value in work.items() if self._settled.get(slot, _UNSET) != value}
         ordered = sorted(work, key=lambda slot: (slot[0], _ORDER[slot[1]]))
         # The kernel wants a parent raised before its children, and lowered after them.
-        failed = [slot for slot in ordered if self._set(slot, work[slot])]
+        failed = [slot for slot in ordered if self._set(slot, work[slot], undoing=slot in undoing)]
         for slot in reversed(failed):
-            if error := self._set(slot, work[slot]):
+            if error := self._set(slot, work[slot], undoing=slot in undoing):
                 before = self.refusals.get(slot)
                 attempts = before.attempts + 1 if before else 1
                 self.refusals[slot] = Refusal(owner, error.errno, error.strerror or str(error), attempts)
@@ -71,12 +79,22 @@ class Enforcer:
     def _keep(self, owner: str, kept: set[Slot], known: set[Slot]) -> None:
         for slot in known - kept:
             self._settled.pop(slot, None)
+            self._sightings.pop(slot, None)
             self.refusals.pop(slot, None)
         self._slots[owner] = kept
         if not kept:
             del self._slots[owner]
 
-    def _set(self, slot: Slot, value: Value) -> OSError | None:
+    def _may_yet_be_read_back(self, slot: Slot) -> bool:
+        """Writing between another's write and its check would fail a container's start."""
+        if not self._knobs.is_read_back(slot[1]):
+            return False
+        held, now = self._knobs.read(*slot), time.monotonic()
+        if slot not in self._sightings or self._sightings[slot][0] != held:
+            self._sightings[slot] = held, now
+        return now - self._sightings[slot][1] < _READ_BACK_SECONDS
+
+    def _set(self, slot: Slot, value: Value, *, undoing: bool = False) -> OSError | None:
         cgroup, knob = slot
         unchanged = self._settled.pop(slot, _UNSET) == value
         try:
@@ -84,14 +102,18 @@ class Enforcer:
                 if not unchanged and not self._knobs.holds(cgroup, knob, value):
                     log.info("would write", cgroup=cgroup, knob=knob.value, value=str(value))
             elif not self._knobs.holds(cgroup, knob, value):
+                if unchanged and slot not in self._sightings:
+                    DRIFT.labels(knob).inc()
+                if not undoing and self._may_yet_be_read_back(slot):
+                    self._settled[slot] = value
+                    return None
                 self._knobs.write(cgroup, knob, value)
                 WRITES.labels(knob).inc()
-                if unchanged:
-                    DRIFT.labels(knob).inc()
                 # Otherwise our own write would call for a repair, and so on without end.
                 if not self._knobs.holds(cgroup, knob, value):
                     return OSError(None, "it reads back as something else")
             self._settled[slot] = value
+            self._sightings.pop(slot, None)
         except FileNotFoundError:
             pass  # not made yet, or just removed; the tree will tell
         except OSError as error:

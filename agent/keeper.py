@@ -123,7 +123,7 @@ class Keeper:
 
     def _hurry(self, uids: Iterable[str]) -> None:
         self._urgent.update(uid for uid in uids if uid != _GROUPS)
-        if self._urgent or self._backlog or self._replan_due:
+        if self._urgent or self._backlog or self._replan_due or self._enforcer.postponed:
             self._wake.set()
 
     def _policy_changed(self) -> None:
@@ -146,9 +146,9 @@ class Keeper:
         for uid in (*urgent, *islice(self._backlog - urgent, _PODS_PER_PASS)):
             self._backlog.discard(uid)
             self._converge(uid)
-        for cgroup, file in changes.written:
-            if file in KNOB_OF_FILE:
-                self._enforcer.repair((cgroup, KNOB_OF_FILE[file]))
+        written = {(cgroup, KNOB_OF_FILE[file]) for cgroup, file in changes.written if file in KNOB_OF_FILE}
+        for slot in written | self._enforcer.postponed:
+            self._enforcer.repair(slot)
         self._hurry(())
 
     def _admit(self, uid: str) -> None:

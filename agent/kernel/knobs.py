@@ -73,6 +73,10 @@ class Knobs:
             return f"cgroup v{self._layout.version} has no {file} on this host"
         return None if os.access(path, os.W_OK) else f"{file} is read-only; mount the cgroups for writing"
 
+    def is_read_back(self, knob: Knob) -> bool:
+        """Whether runc and the kubelet check what they have just written there, and fail if it differs."""
+        return knob is Knob.WEIGHT and self._layout.version == 1
+
     def read(self, cgroup: str, knob: Knob) -> str:
         return files.read(self._layout.path(cgroup, self._files[knob])).strip()
 

@@ -110,6 +110,24 @@ async def test_drift_is_repaired_and_counted(host, start_agent):
     assert repairs() == before + 1
 
 
+async def test_v1_leaves_the_runtime_time_to_read_its_own_weight_back(tmp_path, start_agent, monkeypatch):
+    host = StandInHost(tmp_path, version=1)
+    etl = host.start(resident("etl", Tier.BATCH, cpu_limit="1"))
+    agent, cgroups = await start_agent(host, etl), (host.cgroup(etl, "app"), host.cgroup(etl))
+    await agent.holds(cgroups[0], {"cpu.shares": 1024})
+
+    with monkeypatch.context() as patch:
+        patch.setattr("agent.enforcer._READ_BACK_SECONDS", 3600)
+        for cgroup in cgroups:
+            host.write(cgroup, "cpu.shares", 2)
+        host.write(cgroups[0], "cpu.cfs_quota_us", -1)
+        await agent.holds(cgroups[0], {"cpu.cfs_quota_us": 100000})
+        await agent.sweep()
+        assert [host.read(cgroup, "cpu.shares") for cgroup in cgroups] == ["2", "2"]
+    for cgroup in cgroups:
+        await agent.holds(cgroup, {"cpu.shares": 1024})
+
+
 async def test_production_is_left_alone_until_a_tier_pod_arrives(host, start_agent):
     web, proxy = host.start(resident("web")), host.start(resident("proxy", cpu=None, memory=None))
     before = host.contents()
