@@ -1,5 +1,7 @@
 """The whole loop, with no figure written by hand: usage, forecast, offer, placement, closing."""
 
+import pytest
+
 from sublet.model.quantity import whole
 from sublet.model.tiers import MID_CPU, Tier
 from tests.node.harness import guest
@@ -8,10 +10,20 @@ from tests.node.harness.workloads import SATURATE, on_signal, workload
 
 SETUPS = guest.SETUPS[:1]  # nothing here depends on the cgroup layout
 
-SHOP = workload("shop", on_signal(SATURATE), cpu="3500m")
-# More than all other production reserves, so only the shop's reservation can make room for it.
-LODGER = workload("lodger", tier=Tier.MID, cpu="400m")
-BURST = [workload(f"burst-{number}", tier=Tier.MID, cpu="150m") for number in range(6)]
+SHOP = workload("shop", on_signal(SATURATE), cpu="2500m", memory="768Mi")
+LODGER = workload("lodger", tier=Tier.MID, cpu="100m", memory="8Mi")
+# More than can ever fit.
+BURST = [workload(f"burst-{number}", tier=Tier.MID, cpu="200m", memory="8Mi") for number in range(14)]
+WITNESS = workload("witness")
+RESERVED_BY_OTHERS = 300  # the production pods that every test has, and the agent
+
+
+@pytest.fixture(autouse=True)
+def only_reservations_are_offered(node):
+    node.set_policy({"colocation-config": {"midUnallocatedPercent": 0}})
+    yield
+    node.remove(SHOP, LODGER, WITNESS, *BURST)
+    node.set_policy()
 
 
 def mid_cpu(node):
@@ -27,34 +39,29 @@ def is_closed(node):
 
 
 def test_an_idle_reservation_is_let_and_taken_back_without_failing_a_pod(node):
-    node.set_policy({"colocation-config": {"midUnallocatedPercent": 0}})
-    patiently(lambda: node.allocatable(MID_CPU) and mid_cpu(node)[0] < 400, "the node to offer too little")
     node.kube.create(LODGER)
     patiently(lambda: "FailedScheduling" in node.events("lodger"), "the Mid pod to be left pending")
 
     node.run(SHOP, LODGER)
-    patiently(lambda: mid_cpu(node)[0] >= 400 + 2 * 150, "room for part of the burst")
+    patiently(lambda: mid_cpu(node)[0] > RESERVED_BY_OTHERS, "the shop's reservation to be on offer")
     before = node.container_ids(SHOP, LODGER)
 
-    # Some of the burst finds the node still open, and the figure falls while the kubelet is admitting it.
+    # Half of the burst comes before the load shows, and half while the figure is falling.
     node.container_cgroup(SHOP).signal("USR1")
-    patiently(lambda: node.report()["usage"]["production"].get("cpuMilli", 0) > 1000, "the load to show")
-    for pod in BURST:
+    for pod in BURST[::2]:
         node.kube.create(pod)
-    node.restart("kubelet")
+    patiently(lambda: node.report()["usage"]["production"].get("cpuMilli", 0) > 1000, "the load to show")
+    for pod in BURST[1::2]:
+        node.kube.create(pod)
     patiently(lambda: is_closed(node), "the node to close")
 
-    # A starting kubelet admits every pod anew, this time against the lowered figure.
+    # A starting kubelet admits every pod anew, now against the lowered figure, and only then a new one.
     node.restart("kubelet")
-    witness = workload("witness")
     placed = [pod for pod in BURST if node.kube.get(pod)["spec"].get("nodeName")]
-    node.run(witness, *placed)
+    node.run(WITNESS, *placed)
 
     assert len(placed) < len(BURST)
     phases = [node.kube.get(pod)["status"]["phase"] for pod in BURST]
     assert phases == ["Running" if pod in placed else "Pending" for pod in BURST]
     assert node.container_ids(SHOP, LODGER) == before
     assert is_closed(node)
-
-    node.remove(SHOP, LODGER, witness, *BURST)
-    node.set_policy()

@@ -32,7 +32,7 @@ def test_an_upgrade_drops_no_value_and_disturbs_no_pod(node):
 
 
 def test_the_agent_outranks_every_tier_and_works_while_mid_takes_every_cpu(node):
-    hog = workload("hog", SATURATE, tier=Tier.MID, cpu="100m", limits={"cpu": str(guest.CORES)})
+    hog = workload("hog", SATURATE, tier=Tier.MID, cpu="100m", memory="8Mi", limits={"cpu": str(guest.CORES)})
     node.run(hog, *TENANTS)
     assert node.agent()["spec"]["priority"] > max(node.kube.get(pod)["spec"]["priority"] for pod in TENANTS)
     patiently(lambda: node.report()["usage"]["midLS"].get("cpuMilli", 0) > 1000, "a report of the load")

@@ -51,4 +51,5 @@ def test_with_every_feature_on_restarts_lose_no_pod_and_new_containers_start(nod
     assert node.container_ids(*residents) == before
     patiently(lambda: node.container(agent)["restartCount"] == 1, "the agent to have restarted once")
     assert "problems" not in node.report()
+    assert [event["message"] for event in node.kube.events("default", fieldSelector="reason=Failed")] == []
     node.remove(busy, *newcomers)

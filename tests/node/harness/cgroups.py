@@ -2,6 +2,7 @@
 
 import re
 
+from tests.node.harness.guest import PATIENCE_SECONDS
 from tests.support.waiting import wait_until
 
 _V1_FILES = {
@@ -12,8 +13,9 @@ _V1_FILES = {
     "cpuset.cpus.effective": "cpuset.effective_cpus",
 }
 _UNLIMITED = {"max", "-1", str(2**63 - 4096)}
-# Files that can be written, but hold counters or members rather than settings.
-_NOT_SETTINGS = re.compile(r"pressure|failcnt|usage|cgroup\.procs|cgroup\.threads|tasks|devices\.")
+# Files that can be written, but hold counters or members rather than settings. systemd resets
+# memory.oom.group at each reload, with or without Sublet.
+_NOT_SETTINGS = re.compile(r"pressure|failcnt|usage|cgroup\.procs|cgroup\.threads|tasks|devices\.|oom\.group")
 
 
 class Cgroup:
@@ -62,7 +64,7 @@ class Cgroup:
             assert found == wanted, found
             return True
 
-        wait_until(holds, f"{wanted} in {self.path}", interval=0.5)
+        wait_until(holds, f"{wanted} in {self.path}", PATIENCE_SECONDS, interval=0.5)
 
     def write(self, name, value):
         self.guest.run(f"echo {value} > {self.file(name)}")
@@ -85,7 +87,7 @@ class Cgroup:
             if not _NOT_SETTINGS.search(name := path.rpartition("/")[2]):
                 settings.setdefault(name, set()).add(line)
         # A cpuset that was once written cannot be emptied again while it has processes; all CPUs is the same.
-        return settings | {"cpuset.cpus": self.read("cpuset.cpus.effective")}
+        return settings | {"cpuset.cpus": self.read("cpuset.cpus.effective")["cpuset.cpus.effective"]}
 
     @property
     def _pids(self):

@@ -18,7 +18,7 @@ MEMORY_MIB = 2048
 HOST_ADDRESS = "10.0.2.2"
 API_SERVICE_ADDRESS = "10.0.0.1"
 SHELL_PORT = 7000
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -121,6 +121,9 @@ def _kubelet_config(setup):
 def _containerd_config(setup):
     return f"""
         version = 2
+        [timeouts]  # after a restart, containerd gives up a pod whose shim is slow to answer
+        "io.containerd.timeout.shim.load" = "2m"
+        "io.containerd.timeout.task.state" = "2m"
         [plugins."io.containerd.grpc.v1.cri"]
         sandbox_image = "{WORKLOAD_IMAGE}"
         cni.bin_dir = "/usr/lib/cni"

@@ -114,7 +114,7 @@ class Node:
             pod for pod in self.kube.pods(NAMESPACE) if pod["metadata"]["name"].startswith("sublet-agent")
         ]
         assert len(pods) == 1
-        return pods[0]
+        return {"apiVersion": "v1", "kind": "Pod", **pods[0]}
 
     def events(self, name):
         """The messages about a pod or the node, by reason."""
@@ -158,6 +158,7 @@ class Node:
         logs = f"""
             tail -n 40 /var/log/pods/{NAMESPACE}_*/*/*.log || true
             journalctl --unit kubelet --output cat | grep ^E | tail -n 8
+            journalctl --unit containerd --output cat | grep -E 'level=(warning|error)' | tail -n 8
         """
         return "\n".join([*(self.plane.kubectl(*view) for view in views), self.guest.run(logs)])
 
