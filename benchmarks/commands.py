@@ -54,7 +54,6 @@ def on_a_cluster(size):
         cluster = LargeCluster(plane, NODES * size, pods_per_node=30)
         with cluster.reporting():
             service = plane.start_sublet()
-            cluster.wait_for_offers()
             times = {
                 command: seconds(lambda c=command: run(*c.split(), "--kubeconfig", plane.kubeconfig), 1)
                 for command in (*commands, "uninstall --dry-run")

@@ -17,7 +17,6 @@ def main():
         cluster = LargeCluster(plane, nodes=5000, pods_per_node=3)
         with cluster.reporting():
             service = plane.start_sublet()
-            cluster.wait_for_offers()
         core = {min(os.sched_getaffinity(0))}
         for pid in (0, service.pid):
             os.sched_setaffinity(pid, core)

@@ -17,6 +17,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from benchmarks.realistic import LONG_AGO, stored_node, stored_pod
+from sublet.capacity.inputs import Report
 from sublet.capacity.keeper import set_of
 from sublet.capacity.recorder import Recorder
 from sublet.capacity.workloads import Workloads, pack_window
@@ -24,11 +25,14 @@ from sublet.cluster.api import connect
 from sublet.cluster.capacity import save_profile_set
 from sublet.cluster.errors import ApiError
 from sublet.cluster.reports import write_report
+from sublet.model.history import ProfileSet
 from sublet.model.names import NAMESPACE
+from sublet.model.nodes import read_node
+from sublet.model.objects import NodeObject
 from sublet.model.policy.colocation import ColocationPolicy
 from sublet.model.report import API_VERSION, KIND
-from sublet.model.tiers import Tier
-from tests.capacity.situations import GIB, sample_of, status_of, usage
+from sublet.model.tiers import TIER_OF_RESOURCE, Tier
+from tests.capacity.situations import GIB, Rehearsal, sample_of, status_of, usage
 from tests.support.builders import as_pod, make_node
 from tests.support.waiting import wait_until
 
@@ -110,11 +114,10 @@ class LargeCluster:
         chance = random.Random(1)
         self._cores = [chance.uniform(0.03, 0.5) for _ in range(self.pod_count // REPLICAS + 1)]
         self._residents = {name: [] for name in self.names}
-        seed(plane, map(stored_node, range(nodes)))
         seed(plane, self._pods(chance))
         self._statuses = {name: self._status(residents) for name, residents in self._residents.items()}
         self.production_milli = {name: s.usage.production.cpu_milli for name, s in self._statuses.items()}
-        asyncio.run(self._save_profiles())
+        seed(plane, asyncio.run(self._nodes_with_offers()))
         del self._residents
 
     def _pods(self, chance):
@@ -139,17 +142,36 @@ class LargeCluster:
         window = pack_window(now, list(used), np.array(list(used.values()), float), dict.fromkeys(used, 300))
         return status_of(sample, replace(recorder.summary(), window=window))
 
-    async def _save_profiles(self):
+    async def _nodes_with_offers(self):
+        """As a leader would have left them, so that a run does not start with a write to every node."""
+        manifests = [stored_node(number) for number in range(len(self.names))]
+        nodes = [read_node(msgspec.convert(manifest, NodeObject)) for manifest in manifests]
+        leader = Rehearsal(nodes, [pod for each in self._residents.values() for pod, _ in each])
+        leader.now = time.time()
+        async with connect(self.plane.kubeconfig) as api:
+            for name, workloads, profiles in self._profile_sets():
+                await save_profile_set(api, name, workloads, profiles)
+                leader.inputs.profile_sets.put(name, ProfileSet(workloads=workloads, profiles=profiles))
+        for name in self.names:
+            leader.inputs.reports.put(name, Report.of(name, self._fresh(name)))
+        while leader.writes.count("Node") < len(nodes):
+            await leader.book.refresh(leader.now)
+            await leader.publisher.publish(leader.now)
+            leader.now += 0.01
+        for manifest, node in zip(manifests, map(leader.state.nodes.get, self.names), strict=True):
+            figures = {name: str(node.allocatable[name]) for name in TIER_OF_RESOURCE}
+            manifest["status"]["capacity"].update(figures)  # `allocatable` is the same dict
+            manifest["metadata"]["annotations"] = node.annotations
+        return manifests
+
+    def _profile_sets(self):
         used = {pod.workload: (u.cpu_milli, GIB / 2) for each in self._residents.values() for pod, u in each}
         merged, sets, now = Workloads(), {}, time.time()
-        merged.observe(
-            pack_window(now, list(used), np.array(list(used.values())), dict.fromkeys(used, 7 * 86400)), now
-        )
+        week = dict.fromkeys(used, 7 * 86400)
+        merged.observe(pack_window(now, list(used), np.array(list(used.values())), week), now)
         for workload in used:
             sets.setdefault(set_of(workload), []).append(workload)
-        async with connect(self.plane.kubeconfig) as api:
-            for name, workloads in sets.items():
-                await save_profile_set(api, name, workloads, merged.pack(workloads))
+        return [(name, workloads, merged.pack(workloads)) for name, workloads in sets.items()]
 
     def _fresh(self, name):
         status, now = self._statuses[name], time.time()
@@ -184,12 +206,3 @@ class LargeCluster:
     async def _write(self, api, name):
         with contextlib.suppress(ApiError):
             await write_report(api, make_node(name), self._fresh(name))
-
-    def wait_for_offers(self):
-        """Until the leader has written every node's figures."""
-
-        def written():
-            text = self.plane.kube.http.get("/metrics").text
-            return metric(text, "apiserver_request_total", 'resource="nodes"', 'verb="PATCH"', 'code="200"')
-
-        wait_until(lambda: written() >= len(self.names), "the offers", timeout=900, interval=3)

@@ -81,7 +81,6 @@ def main():
                 f"{cluster.pod_count} pods: ready in {ready:.1f} s (target 20), on {cpu:.1f} s of its own CPU"
             )
 
-            cluster.wait_for_offers()
             before = writes(plane), writes(plane, 'resource="nodereports"')
             report_latency("at rest", service, cluster.names, options.seconds)
             reports = (writes(plane, 'resource="nodereports"') - before[1]) / options.seconds

@@ -105,7 +105,6 @@ def main():
         cluster = LargeCluster(plane, options.nodes, pods_per_node=3)
         with cluster.reporting():
             service = plane.start_sublet()
-            cluster.wait_for_offers()
             urls = {NONE: None, SUBLET: service.url, UNLISTED: service.url, PLAIN: plain_url}
             for number, (arm, url) in enumerate(list(urls.items()) * options.rounds):
                 rate, pods = run(plane, f"run-{number}", options.pods, arm, url)

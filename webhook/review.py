@@ -96,8 +96,7 @@ class Reviewer:
         return 200, _review(response)
 
     async def _know_namespace(self, name: str) -> None:
-        chain = self._chain
-        if self._learn_namespace and chain.rules.profiles and chain.state.namespaces.get(name) is None:
+        if self._learn_namespace and self._chain.state.namespaces.get(name) is None:
             await self._learn_namespace(name)
 
     def _mutate(self, request: Request, admission: Admission) -> Json:
