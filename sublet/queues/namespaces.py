@@ -10,7 +10,7 @@ import msgspec
 from sublet.model.errors import SubletError
 from sublet.model.objects import Object, ResourceList
 from sublet.model.pods import Pod
-from sublet.model.quantity import Quantity, milli, whole
+from sublet.model.quantity import LARGEST, Quantity, QuantityError, milli, whole
 from sublet.model.quotas import ResourceQuota, Scope
 from sublet.model.resources import amount
 from sublet.model.tiers import CPU, MEMORY, RESOURCES, TRANSLATED_TIERS
@@ -105,7 +105,10 @@ def native_use(quota: ResourceQuota, key: str) -> int:
 
 
 def _quota_amount(key: str, quantity: Quantity) -> int:
-    return amount(key.removeprefix("requests.").removeprefix("limits."), quantity)
+    try:
+        return amount(key.removeprefix("requests.").removeprefix("limits."), quantity)
+    except QuantityError:  # the API server accepts any size, and people write a huge one for "no limit"
+        return LARGEST
 
 
 def _lines(quotas: list[ResourceQuota], keys: tuple[str, ...], resource: str) -> list[QuotaLine]:
