@@ -7,11 +7,12 @@ from sublet.model.objects import Json, PodObject
 from sublet.model.pods import Pod, read_pod
 from sublet.model.tiers import Tier, tier_of
 from sublet.queues.applications import Stage
-from sublet.queues.config import NOBODY, User
+from sublet.queues.config import NOBODY, ROOT, User
 from sublet.queues.namespaces import quota_lines
-from sublet.queues.placement import may_submit, place
+from sublet.queues.placement import is_unplaced, may_submit, place, place_admitted
 from sublet.queues.tickets import (
     GATE,
+    QUEUE,
     QUEUED,
     USER_INFO,
     SparkRole,
@@ -49,7 +50,7 @@ class Queueing:
         if pod.is_production:
             admission.annotate(QUEUED, "true")
         if self._sources.is_configured:
-            self._check_queue(pod, ticket, user, creator)
+            self._check_queue(admission, pod, ticket, user, creator)
         admission.warnings += self._sources.namespace(pod.namespace).problems
         if GATE not in pod.gates and self._may_have_to_wait(pod, ticket):
             _gate(admission.pod["spec"])
@@ -103,7 +104,9 @@ class Queueing:
         )
         return stamped if is_controller and stamped else requester
 
-    def _check_queue(self, pod: Pod, ticket: Ticket, user: User, creator: Pod | None) -> None:
+    def _check_queue(
+        self, admission: Admission, pod: Pod, ticket: Ticket, user: User, creator: Pod | None
+    ) -> None:
         """An application's first pod decides its queue. A later one need not name it, but must be allowed."""
         config, name = self._sources.config, application_id(pod, ticket)
         if creator is not None:
@@ -111,14 +114,21 @@ class Queueing:
             if name == application_id(creator, first) and ticket.queue in ("", first.queue):
                 return  # even if the queue has been closed since: the application has to finish
         application = self._tracker.engine.registry.applications.get((pod.namespace, name))
-        is_joining = application is not None and application.live > 0
-        if ticket.queue or not is_joining:
-            place(config, self._sources.submission(pod.namespace, ticket.queue, user))
-        if application is not None and is_joining and not may_submit(config, application.leaf.path, user):
-            raise Refusal(
-                f"application {quoted(name)} runs in {application.leaf.name}, and user {quoted(user.name)} "
-                "is not in its submitacl; use another application ID"
-            )
+        if application is not None and application.takes_in(ticket):
+            leaf, named = application.leaf, application.named_queue
+            if not is_unplaced(leaf.path) and not may_submit(config, leaf.path, user):
+                raise Refusal(
+                    f"application {quoted(name)} runs in {leaf.name}, and user {quoted(user.name)} "
+                    "is not in its submitacl; use another application ID"
+                )
+            if named and ticket.application and not ticket.queue:  # a new leader may not see the first pod
+                admission.annotate(QUEUE, named)
+            if ticket.queue in ("", named):
+                return
+        submission = self._sources.submission(pod.namespace, ticket.queue, user)
+        # A queues.yaml that is written for batch jobs must not stop the services that it never mentions.
+        if _wants_queue(pod, ticket) or not is_unplaced(place_admitted(config, submission)):
+            place(config, submission)
 
     def _may_have_to_wait(self, pod: Pod, ticket: Ticket) -> bool:
         """A gate costs an API write, so a pod that nothing could hold back gets none."""
@@ -146,6 +156,12 @@ class Queueing:
                     raise Refusal(
                         f"{account.name} has no room for {wanted}; resize it when others have ended"
                     )
+
+
+def _wants_queue(pod: Pod, ticket: Ticket) -> bool:
+    """A `queue` label may mean something else, unless it is a path or stands beside an application's ID."""
+    names_one = ticket.queue.lower().startswith(f"{ROOT}.") or bool(ticket.queue and ticket.application)
+    return names_one or asks_for_queue(pod.scheduler, pod.labels, pod.annotations)
 
 
 def _would_be_queued(template: Admission) -> bool:

@@ -76,6 +76,10 @@ class Ask:
     def is_executor(self) -> bool:
         return self.ticket.role is SparkRole.EXECUTOR
 
+    def is_lost(self, pod: Pod, now: float) -> bool:
+        """Whether it is long past its grace period. On a node that never answers, it stays so for good."""
+        return pod.deleted_at is not None and now - pod.deleted_at > self.lane.leaf.properties.stuck_timeout
+
     def outranks(self, other: "Ask") -> bool:
         if self.line is None or other.line is None or other.line.parent is None:
             return True
@@ -111,6 +115,7 @@ class Application:
     leaf: Queue
     user: User
     submitted_at: float
+    named_queue: str  # as its first pod wrote it
     number: int = field(default_factory=next_number)
     asks: dict[Ask, None] = field(default_factory=dict)
     lines: dict[Any, Line] = field(default_factory=dict)
@@ -133,6 +138,10 @@ class Application:
             place, share = self.submitted_at, 0.0
         leading = -head[-2] if properties.sort_priority == "enabled" else 0
         return (leading, place, share, -head[-2], self.submitted_at, self.number, *head)
+
+    def takes_in(self, ticket: Ticket) -> bool:
+        """Whether a new pod with its ID joins it where it is, or uses the ID again and is placed anew."""
+        return self.live > 0 or ticket.role is SparkRole.EXECUTOR
 
     def is_orphan(self, ask: Ask) -> bool:
         """Whether this is an executor whose driver has finished."""

@@ -56,7 +56,7 @@ class Engine:
         """`released` says that its gate is being removed, whatever the pod still shows."""
         ask = self.registry.asks.get(pod.uid) or self.registry.add(pod)
         leaving = ask.leaving or pod.terminating
-        if pod.finished:
+        if pod.finished or ask.is_lost(pod, now):
             stage = Stage.DONE
         elif released or GATE not in pod.gates or ask.stage is Stage.RELEASED:
             stage = Stage.RELEASED

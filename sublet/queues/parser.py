@@ -101,9 +101,9 @@ class _Parser:
         )
         check_config(config)
         if not any(queue.acl != Acl() for queue in config.queues.values()):
-            self._warnings.append("no queue has a submitacl, so every pod is refused; set root's to '*'")
+            self._warnings.append("no queue has a submitacl, so none takes a pod; set root's to '*'")
         if DEFAULT_QUEUE not in config.queues and all(rule.name == "provided" for rule in config.rules):
-            self._warnings.append(f"a pod that names no queue is refused; add {DEFAULT_QUEUE} to take those")
+            self._warnings.append(f"no max holds a tier pod that names no queue; add {DEFAULT_QUEUE}")
         return config
 
     def _node_sorting(self, partition: Fields) -> None:

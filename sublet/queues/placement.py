@@ -45,7 +45,7 @@ def place(config: Config, submission: Submission, *, enforce_acls: bool = True) 
 def place_admitted(config: Config, submission: Submission) -> str:
     """The queue of a pod that exists, whatever has become of the configuration since it was admitted.
 
-    If its queue is gone, it is recovered under the nearest parent that is left, whose max still holds.
+    With no queue to go to, it gets one for its namespace under the nearest parent, whose max still holds.
     """
     for enforce_acls in (True, False):
         try:
@@ -54,7 +54,12 @@ def place_admitted(config: Config, submission: Submission) -> str:
             continue
     wanted = _follow(config, Rule("provided"), submission) or ROOT
     parent = next(queue for queue in reversed(config.lineage(wanted)) if queue.is_parent)
-    return f"{parent.path}.{RECOVERY_QUEUE}"
+    return f"{parent.path}.{RECOVERY_QUEUE}.{submission.namespace}"
+
+
+def is_unplaced(path: str) -> bool:
+    """Whether this is where pods run that have no place in the configured tree. No ACL guards it."""
+    return path.startswith(f"{ROOT}.{RECOVERY_QUEUE}.")
 
 
 def may_submit(config: Config, path: str, user: User) -> bool:

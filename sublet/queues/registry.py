@@ -14,7 +14,7 @@ from sublet.queues.placement import place_admitted
 from sublet.queues.reasons import QueueReason
 from sublet.queues.shapes import shape_of
 from sublet.queues.sources import Sources
-from sublet.queues.tickets import SparkRole, Ticket, application_id, ticket_of
+from sublet.queues.tickets import Ticket, application_id, ticket_of
 from sublet.queues.tree import Queue, Tree
 from sublet.queues.units import VCORE
 
@@ -70,11 +70,12 @@ class Registry:
         key = (pod.namespace, application_id(pod, ticket))
         if (application := self.applications.get(key)) is None:
             leaf = self._place(pod, ticket)
-            application = self.applications[key] = Application(*key, leaf, ticket.user, pod.created_at)
+            application = Application(*key, leaf, ticket.user, pod.created_at, ticket.queue)
+            self.applications[key] = application
             leaf.applications[application] = None
-        elif not application.live and ticket.role is not SparkRole.EXECUTOR:  # its ID is being used again
+        elif not application.takes_in(ticket):
             self._move(application, self._place(pod, ticket))
-            application.user = ticket.user
+            application.user, application.named_queue = ticket.user, ticket.queue
             if pod.created_at - application.ended_at > IDLE_SECONDS:
                 application.submitted_at, application.releases = pod.created_at, 0
         return application

@@ -79,6 +79,10 @@ def reconsider(engine: Engine, now: float) -> Iterator[None]:
         if [hold for hold in account.holds.values() if hold.lapse(now)]:
             engine.ledger.wake(account)
         yield None
+    for ask in list(engine.departing):
+        if ask in engine.departing and ask.is_lost(ask.pod, now):
+            engine.observe(ask.pod, now)
+        yield None
     yield from _put_back(engine, now)
     for gang in list(engine.registry.gangs.values()):
         if gang.phase is Phase.STARTING and gang.is_bound():
@@ -131,8 +135,10 @@ def _time_gang(engine: Engine, gang: Gang, now: float) -> Iterator[Outcome]:
         return
     members = gang.members()
     message = f"its gang did not start within {format_duration(gang.timeout)}"
-    may_have_started = (gang.is_inherited or gang.succeeded) and all(ask.pod.node for ask in gang.released)
-    if is_sizeless or may_have_started or not gang.terms.strict:
+    # A task group that got its room has not failed if it uses less, as under dynamic allocation.
+    had_room = gang.phase is Phase.STARTING and not gang.terms.is_pod_group
+    may_have_started = had_room or gang.is_inherited or gang.succeeded
+    if is_sizeless or not gang.terms.strict or (may_have_started and all(a.pod.node for a in gang.released)):
         engine.settling.disband(gang)
         if members:
             yield Notice(members[0], QueueReason.GANG_TIMED_OUT, f"{message}; its pods now go one by one")

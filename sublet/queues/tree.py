@@ -175,10 +175,10 @@ class Tree:
         return queue
 
     def _make(self, path: str, *, is_leaf: bool) -> Queue:
-        above, _, name = path.rpartition(".")
+        above = path.rpartition(".")[0]
         parent = self.queues.get(above) or self._make(above, is_leaf=False)
         templates = (queue.config.template for queue in parent.lineage if queue.config)
-        template = next(filter(None, templates), None) if is_leaf and name != RECOVERY_QUEUE else None
+        template = next(filter(None, templates), None) if is_leaf and RECOVERY_QUEUE not in above else None
         return self._add(path, parent, template or Terms())
 
     def _limits(self, queue: Queue, user: User) -> Iterator[Account]:

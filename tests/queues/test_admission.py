@@ -2,6 +2,7 @@ import copy
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from sublet.model.errors import SubletError
 from sublet.model.store import Store
@@ -121,7 +122,33 @@ def test_an_executor_has_its_drivers_user_and_queue_but_only_if_the_driver_creat
     webhook.sources.state.pods.put(driver.key, driver)
     assert ticket_of(webhook.admit(user=SPARK, labels=app, owner="Pod/driver")).user.name == "ann"
     with pytest.raises(SubletError, match="no queue takes this pod"):
-        webhook.admit(user="system:serviceaccount:default:other", labels=app, owner="Pod/driver")
+        webhook.admit(user=f"{SPARK}-2", labels=app | {"queue": "root.a"}, owner="Pod/driver")
+
+
+@pytest.mark.parametrize("labels", [{}, {"queue": "emails"}])
+async def test_a_service_that_asks_for_no_queue_runs_though_no_rule_places_it(webhook, labels):
+    configure(webhook.sources, queues_yaml(queue("a", submitacl="ann"), submitacl=""))
+    for name in ("first", "second"):
+        pod = webhook.admit(name, JOB_CONTROLLER, Tier.MID, labels=labels, owner="ReplicaSet/web")
+        webhook.sources.state.pods.put(pod.key, pod)
+        await webhook.tracker.catch_up()
+    assert webhook.tracker.engine.tree.queues["root.@recovery@.default"].waiting["pods"] == 2
+
+
+@pytest.mark.parametrize(
+    ("leaf", "fields"),
+    [
+        ("a", {"labels": {"queue": "root.typo"}}),
+        ("a", {"labels": {"queue": "typo", "spark-app-selector": "x"}}),
+        ("a", {"labels": {"queue": "a"}}),
+        ("a", {"schedulerName": "yunikorn"}),
+        ("default", {}),
+    ],
+)
+def test_a_pod_that_asks_in_vain_or_that_an_acl_bars_is_refused(webhook, leaf, fields):
+    configure(webhook.sources, queues_yaml(queue(leaf, submitacl="ann"), submitacl=""))
+    with pytest.raises(SubletError, match="no queue takes this pod"):
+        webhook.admit(user="bob", **fields)
 
 
 async def test_joining_an_application_does_not_open_its_queue(webhook):
@@ -132,6 +159,27 @@ async def test_joining_an_application_does_not_open_its_queue(webhook):
     assert webhook.admit(labels={"applicationId": "x"}).gates == (GATE,)
     with pytest.raises(SubletError, match="user 'bob' is not in its submitacl"):
         webhook.admit(user="bob", labels={"applicationId": "x"})
+
+
+async def test_an_application_stays_in_its_queue_when_its_first_pod_is_gone(webhook):
+    configure(webhook.sources, queues_yaml(queue("a"), queue("default")))
+    pods = webhook.sources.state.pods
+    for name, labels in (("first", {"queue": "root.a"}), ("second", {})):
+        pods.put(f"default/{name}", webhook.admit(name, labels={"applicationId": "x"} | labels))
+        await webhook.tracker.catch_up()
+    pods.remove("default/first")
+    webhook.tracker.is_stale = True
+    await webhook.tracker.catch_up()
+    assert webhook.tracker.engine.tree.queues["root.a"].waiting["pods"] == 1
+
+
+async def test_the_id_of_a_finished_application_does_not_open_its_queue(webhook):
+    configure(webhook.sources, queues_yaml(queue("a", submitacl="ann"), submitacl=""))
+    first = webhook.admit("first", labels={"applicationId": "x", "queue": "root.a"})
+    webhook.sources.state.pods.put(first.key, replace(first, phase="Succeeded"))
+    await webhook.tracker.catch_up()
+    with pytest.raises(SubletError, match="user 'bob' is not in its submitacl"):
+        webhook.admit(user="bob", labels={"applicationId": "x", "spark-role": "executor"})
 
 
 def test_a_template_names_whoever_last_changed_it(webhook):

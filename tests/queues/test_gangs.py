@@ -107,15 +107,23 @@ def test_a_gang_larger_than_its_queue_is_set_aside():
     assert world.place("one-driver").message == "its gang needs vcore 4; queue root.a allows 3 in all"
 
 
-@pytest.mark.parametrize(("style", "removed"), [("Soft", []), ("Hard", ["one-driver"])])
-def test_a_gang_whose_members_never_come_gives_their_room_back(style, removed):
+@pytest.mark.parametrize("style", ["Soft", "Hard"])
+def test_a_gang_whose_members_never_come_gives_their_room_back_and_runs_on(style):
     world = World(queue("a", max=4))
     submit_driver(world, "one", f"placeholderTimeoutInSeconds=60 gangSchedulingStyle={style}")
     world.submit("other", "a", cpu=3)
     world.run()
     assert world.tick(59) == []
     assert world.tick(2) == ["other"]
-    assert list(world.removed) == removed
+    assert world.removed == {}
+
+
+@pytest.mark.parametrize("cluster", [{"nodes": (2,)}, {"binds": False}])
+def test_a_hard_gang_that_gets_no_nodes_fails(cluster):
+    world = World(queue("a"), **cluster)
+    submit_driver(world, "one", "placeholderTimeoutInSeconds=60 gangSchedulingStyle=Hard")
+    world.tick(61)
+    assert world.removed == {"one-driver": QueueReason.GANG_TIMED_OUT}
 
 
 def test_a_soft_gang_that_the_nodes_cannot_hold_goes_on_as_ordinary_pods():

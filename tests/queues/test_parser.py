@@ -111,8 +111,8 @@ def test_a_fault_is_named_with_its_place(text, message):
         (queues_yaml(queue("default", max={"memory": 1000})), "this is 1000 bytes"),
         (queues_yaml(queue("default", properties={"application.sort.policy": "lifo"})), "not one of fifo"),
         (queues_yaml(queue("default"), nodesortpolicy="binpacking"), "nodesortpolicy is ignored"),
-        (queues_yaml(queue("default"), submitacl=""), "every pod is refused"),
-        (queues_yaml(queue("a")), "a pod that names no queue is refused"),
+        (queues_yaml(queue("default"), submitacl=""), "none takes a pod"),
+        (queues_yaml(queue("a")), "no max holds a tier pod that names no queue"),
     ],
 )
 def test_what_would_silently_do_nothing_is_a_warning(text, warning):

@@ -115,6 +115,31 @@ def test_a_resource_quota_holds_tier_pods_back(hard, used, spec, released):
     assert len(world.run()) == released
 
 
+def test_a_resource_quota_too_large_to_count_is_no_limit():
+    world = World()
+    add_quota(world, {"cpu": "9223372036854775807", "memory": "100Ei"})
+    world.submit("p")
+    assert world.run() == ["p"]
+
+
+def test_pods_that_no_rule_places_answer_to_their_own_namespaces_quota():
+    world = World(queue("a"))
+    annotate_namespace(world, "small", {"namespace.max.cpu": "1"})
+    world.submit_many("small", 2, namespace="small")
+    world.submit_many("other", 2)
+    assert sorted(world.run()) == ["other0", "other1", "small0"]
+
+
+def test_a_pod_that_never_finishes_terminating_gives_its_quota_back():
+    world = World(queue("a", max=1))
+    world.submit_many("p", 2, "a")
+    world.run()
+    world.change("p0", deleted_at=world.now)
+    assert world.tick(899) == []
+    assert world.tick(2) == ["p1"]
+    assert world.rebuilt().tree.root.used["vcore"] == 1000
+
+
 def test_a_group_is_capped_and_shares_fairly_within_its_cap():
     world = World()
     marks = {"group": "spark", "fairshare": "true", "elasticQuota": "4"}
@@ -164,7 +189,7 @@ def test_removing_a_queue_strands_no_pod_and_its_parents_max_still_holds():
     world.run()
     world.configure(queue("team", queue("b"), max=3))
     assert world.run() == ["p1", "p2"]
-    assert world.place("p3").queue == "root.team.@recovery@"
+    assert world.place("p3").queue == "root.team.@recovery@.default"
     world.finish("p0")
     assert world.run() == ["p3"]
 
