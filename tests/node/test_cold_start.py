@@ -39,6 +39,7 @@ def is_closed(node):
 
 
 def test_an_idle_reservation_is_let_and_taken_back_without_failing_a_pod(node):
+    patiently(lambda: node.allocatable(MID_CPU) and mid_cpu(node)[0] < 100, "the node to offer too little")
     node.kube.create(LODGER)
     patiently(lambda: "FailedScheduling" in node.events("lodger"), "the Mid pod to be left pending")
 
