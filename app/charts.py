@@ -40,7 +40,8 @@ class _Axis:
 
     def ticks(self) -> list[tuple[float, str]]:
         step = _round_step(self.high - self.low)
-        values = np.arange(math.ceil(self.low / step), math.floor(self.high / step + 1e-9) + 1) * step
+        first, last = math.ceil(self.low / step), math.floor(self.high / step + 1e-9)
+        values = (np.arange(first, last + 1) * step).astype(np.float64)
         return list(zip(self.position(values).round(1).tolist(), map(_tick_label, values), strict=True))
 
 

@@ -125,7 +125,7 @@ class PodObject(Object):
     status: PodStatus = field(default_factory=PodStatus)
 
 
-class Taint(Wire, frozen=True):
+class Taint(Struct, frozen=True, omit_defaults=True, gc=False):
     key: str = ""
     value: str = ""
     effect: str = ""
