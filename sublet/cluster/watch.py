@@ -25,8 +25,10 @@ T = TypeVar("T")
 log = structlog.get_logger()
 LISTS = Counter("sublet_watch_lists_total", "Full listings, the first included", ["resource"])
 
-_PAGE_BYTES = 400_000  # what can be split into its objects within one slice
-_SMALLEST_PAGE, _LARGEST_PAGE = 64, 500
+# Each page costs the API server a walk of all that remains, so pages are large while nobody waits for us.
+_LARGE_PAGE_BYTES = 6_000_000
+_SMALL_PAGE_BYTES = 400_000  # what can be split into its objects within one slice
+_SMALLEST_PAGE, _LARGEST_PAGE = 64, 2000
 _WATCH_SECONDS = range(90, 120)
 # An idle kind gets no bookmarks, but the server ends each watch in time: a longer silence is a dead line.
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=130)
@@ -71,7 +73,7 @@ class Pacer:
         self._deadline = time.perf_counter() + _SLICE_SECONDS
 
 
-async def _pages(api: Api, path: str, query: Query) -> AsyncGenerator[_Page]:
+async def _pages(api: Api, path: str, query: Query, page_bytes: int) -> AsyncGenerator[_Page]:
     """One consistent snapshot. The server prepares each page while the caller reads the one before."""
 
     def fetch(token: str, limit: int) -> asyncio.Task[_Page]:
@@ -80,7 +82,7 @@ async def _pages(api: Api, path: str, query: Query) -> AsyncGenerator[_Page]:
     coming = fetch("", _SMALLEST_PAGE)
     try:
         while (page := await coming).metadata.next_page:
-            coming = fetch(page.metadata.next_page, _next_limit(page))
+            coming = fetch(page.metadata.next_page, _next_limit(page, page_bytes))
             yield page
         yield page
     finally:
@@ -88,16 +90,16 @@ async def _pages(api: Api, path: str, query: Query) -> AsyncGenerator[_Page]:
             coming.exception()  # nobody needs this page any more, so its failure is no news
 
 
-def _next_limit(page: _Page) -> int:
+def _next_limit(page: _Page, page_bytes: int) -> int:
     if not page.items:
         return _LARGEST_PAGE
-    fitting = _PAGE_BYTES * len(page.items) // sum(map(len, page.items))
+    fitting = page_bytes * len(page.items) // sum(map(len, page.items))
     return max(_SMALLEST_PAGE, min(fitting, _LARGEST_PAGE))
 
 
 async def list_all(api: Api, path: str, kind: type[T], query: Query | None = None) -> list[T]:
     decode = msgspec.json.Decoder(kind).decode
-    pages = _pages(api, path, query or {})
+    pages = _pages(api, path, query or {}, _LARGE_PAGE_BYTES)
     return [decode_answer(decode, bytes(item)) async for page in pages for item in page.items or ()]
 
 
@@ -160,8 +162,9 @@ class Watch(Generic[T]):
             await pacer.rest()
             missing.update(known[-_KEYS_PER_SLICE:])
             del known[-_KEYS_PER_SLICE:]
+        page_bytes = _SMALL_PAGE_BYTES if self.synced.is_set() else _LARGE_PAGE_BYTES
         try:
-            async with contextlib.aclosing(_pages(self._api, self._path, self._query)) as pages:
+            async with contextlib.aclosing(_pages(self._api, self._path, self._query, page_bytes)) as pages:
                 async for page in pages:
                     await pacer.rest()
                     version = page.metadata.resource_version
