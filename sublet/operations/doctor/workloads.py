@@ -49,7 +49,13 @@ def about_limit_ranges(limit_ranges: Iterable[LimitRange], pods: Iterable[Pod]) 
 
 
 def about_autoscalers(autoscalers: Iterable[Autoscaler], pods: Iterable[Pod]) -> Iterator[Finding]:
-    translated = {pod.workload for pod in pods if pod.tier in TRANSLATED_TIERS and CPU not in pod.requests}
+    translated = {
+        pod.workload
+        for pod in pods
+        # A profile can have admission leave a pod's native requests.
+        if pod.tier in TRANSLATED_TIERS
+        and not (ADMISSION_ANNOTATION in pod.annotations and CPU in pod.requests)
+    }
     for autoscaler in autoscalers:
         metadata, target = autoscaler.metadata, autoscaler.spec.scale_target_ref
         workload = f"{metadata.namespace}/{target.get('kind')}/{target.get('name')}"
