@@ -9,8 +9,8 @@ from benchmarks.realistic import stored_pod, written_pod
 from tests.support.reviews import review_of
 
 
-def review(number):
-    pod = written_pod(f"shop-{number}")
+def review(number, cpu="500m"):
+    pod = written_pod(f"shop-{number}", cpu=cpu)
     pod["metadata"]["managedFields"] = stored_pod("shop")["metadata"]["managedFields"]
     pod["spec"] |= {"priority": -3, "schedulerName": "default-scheduler"}
     return json.dumps(review_of(pod, namespace="default"), separators=(",", ":")).encode()

@@ -34,8 +34,7 @@ class Placed(msgspec.Struct):
             node_name: str
             affinity: dict | None = None
 
-        class Metadata(msgspec.Struct, rename="camel"):
-            resource_version: str
+        class Metadata(msgspec.Struct):
             labels: dict[str, str]
 
         spec: Spec
@@ -61,25 +60,24 @@ def run(plane, namespace, count, arm, url):
     seed(plane, pending(namespace, count, arm))
     last = f"metadata.name={namespace}-{count - 1:05}"
     wait_until(lambda: plane.kube.pods(namespace, fieldSelector=last), "the API server's cache", timeout=600)
+    path = f"/api/v1/namespaces/{namespace}/pods"
+    version = plane.kube.get(path, limit=1)["metadata"]["resourceVersion"]
     changes = {"leaderElection": {"leaderElect": False}, "clientConnection": {"qps": 5000, "burst": 5000}}
     scheduler = plane.start_tier_scheduler(url or "", **changes, **({} if url else {"extenders": []}))
-    times, pods = zip(*itertools.islice(bindings(plane, namespace), count), strict=True)
+    times, pods = zip(*itertools.islice(bindings(plane, path, version), count), strict=True)
     scheduler.kill()
     drop_pods(plane, namespace)
     tenth = count // 10
     return (count - 2 * tenth) / (times[-tenth] - times[tenth]), pods
 
 
-def bindings(plane, namespace):
-    """Each pod as it is bound, and when. The API server ends a watch whose reader falls behind."""
-    query = {"watch": "true", "fieldSelector": "spec.nodeName!="}
-    while True:
-        path = f"/api/v1/namespaces/{namespace}/pods"
-        with plane.kube.http.stream("GET", path, params=query, timeout=300) as watch:
-            for line in watch.iter_lines():
-                pod = msgspec.json.decode(line, type=Placed).object
-                query["resourceVersion"] = pod.metadata.resource_version
-                yield time.perf_counter(), pod
+def bindings(plane, path, version):
+    """Each pod as it is bound, and when."""
+    query = {"watch": "true", "resourceVersion": version}
+    with plane.kube.http.stream("GET", path, params=query, timeout=300) as watch:
+        for line in watch.iter_lines():
+            if '"nodeName"' in line:
+                yield time.perf_counter(), msgspec.json.decode(line, type=Placed).object
 
 
 def quality(cluster, pods):

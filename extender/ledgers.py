@@ -37,7 +37,7 @@ class Ledgers:
 
     def refusals(self, pod: Pod) -> Iterator[tuple[Reason, Mask]]:
         if self._whole_nodes is None:
-            yield Unfit.UNKNOWN_NODE, ~self._state.exists[self.rows]
+            yield Unfit.UNKNOWN_NODE, ~self._state.exists.take(self.rows)
         for name, request in pod.requests.items():
             if name in SHORT_OF:
                 yield SHORT_OF[name], self._bound(name) + float(request) > self._allocatable(name)
@@ -52,12 +52,14 @@ class Ledgers:
             (self._bound(name) + float(pod.requests.get(name, 0))) / np.maximum(self._allocatable(name), 0.5)
             for name in RESOURCES[pod.tier]
         )
-        return np.where(np.maximum(cpu, memory) > 1, 0, 1 - (cpu + memory) / 2)
+        free: Scores = 1 - (cpu + memory) / 2
+        free[np.maximum(cpu, memory) > 1] = 0
+        return free
 
     def _bound(self, name: str) -> Scores:
-        return self._state.bound[name][self.rows]
+        return self._state.bound[name].take(self.rows)
 
     def _allocatable(self, name: str) -> Scores:
         if self._whole_nodes is None:
-            return self._state.allocatable[name][self.rows]
+            return self._state.allocatable[name].take(self.rows)
         return np.array([node.allocatable.get(name, 0) for node in self._whole_nodes], dtype=np.float64)

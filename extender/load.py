@@ -44,7 +44,7 @@ class LoadAdvisor(Advisor):
         headroom = gather(columns.headroom[:, part], rows)
         load = self._book.expectation(pod).load
         hot = overloaded(headroom, load)
-        if hot.all():
+        if np.count_nonzero(hot) == len(rows):
             # A profile changes only while a pod runs, so one too large for every node would never shrink.
             trial = np.maximum(gather(columns.ceiling, rows) / 2, (pod.cpu_milli, pod.memory_bytes))
             hot = (headroom < np.minimum(load, trial)).any(axis=1)

@@ -18,7 +18,7 @@ class Replicas(Advisor):
     def __init__(self, state: ClusterState) -> None:
         self._state = state
         self._counts: dict[str, dict[str, int]] = {}  # by workload, then by node
-        self._columns: dict[str, Scores] = {}  # the same by row, for the workloads being placed
+        self._columns: dict[str, tuple[Scores, Scores]] = {}  # by row and zone, for those being placed
         self._zone_numbers = {"": 0}
         self._zones = np.zeros(state.row_count, dtype=np.intp)
         state.pods.listen(self._pod_changed)
@@ -27,20 +27,21 @@ class Replicas(Advisor):
     def scores(self, pod: Pod, rows: Rows) -> Scores | None:
         if pod.workload not in self._counts:
             return None
-        column = self._column(pod.workload)
-        apart = _fewest_first(column[rows])
-        if len(self._zone_numbers) <= 2:
+        by_row, by_zone = self._column(pod.workload)
+        apart = _fewest_first(by_row.take(rows))
+        if len(by_zone) <= 2:
             return apart
-        zones = self._sized_zones()
-        in_zone = np.bincount(zones, weights=column).astype(np.float64, copy=False)[zones[rows]]
+        in_zone = by_zone.take(self._zones.take(rows))
         return (1 - _ZONE_SHARE) * apart + _ZONE_SHARE * _fewest_first(in_zone)
 
-    def _column(self, workload: str) -> Scores:
+    def _column(self, workload: str) -> tuple[Scores, Scores]:
         column = self._columns.get(workload)
-        if column is None or len(column) != self._state.row_count:
-            counts = self._counts[workload]
-            column = self._columns[workload] = np.zeros(self._state.row_count)
-            column[self._state.rows_of(list(counts))] = list(counts.values())
+        if column is None or len(column[0]) != self._state.row_count:
+            counts, by_row = self._counts[workload], np.zeros(self._state.row_count)
+            rows, by_zone = self._state.rows_of(list(counts)), np.zeros(len(self._zone_numbers))
+            by_row[rows] = list(counts.values())
+            np.add.at(by_zone, self._sized_zones()[rows], by_row[rows])
+            column = self._columns[workload] = by_row, by_zone
             if len(self._columns) > _COLUMNS_KEPT:
                 del self._columns[next(iter(self._columns))]
         return column
@@ -60,15 +61,19 @@ class Replicas(Advisor):
             del self._counts[pod.workload]
         if (column := self._columns.get(pod.workload)) is not None:
             row = self._state.row_of(pod.node)
-            if UNKNOWN_ROW < row < len(column):
-                column[row] = count
+            if UNKNOWN_ROW < row < len(column[0]):
+                column[0][row] = count
+                column[1][self._zones[row]] += change
             else:
                 del self._columns[pod.workload]
 
     def _node_changed(self, _: Node | None, new: Node | None) -> None:
         if new is not None:
             number = self._zone_numbers.setdefault(new.labels.get(_ZONE_LABEL, ""), len(self._zone_numbers))
-            self._sized_zones()[self._state.row_of(new.name)] = number
+            zones, row = self._sized_zones(), self._state.row_of(new.name)
+            if zones[row] != number:
+                zones[row] = number
+                self._columns.clear()
 
     def _sized_zones(self) -> Rows:
         self._zones = self._state.sized(self._zones)

@@ -16,7 +16,7 @@ from sublet.model.selectors import Selector
 from sublet.model.state import ClusterState, Rows
 
 SHORTLIST_FROM = 100  # candidates; the scheduler starts to sample nodes at the same size
-_UNSEEN_SECONDS = 1.0  # a winner's new pod may not have come through the watch for this long
+_UNSEEN_SECONDS = 30.0  # the scheduler runs ahead of its binds; one not seen by now has failed
 
 
 class Shortlist:
@@ -42,14 +42,14 @@ class Shortlist:
         """An index into `rows`, or None to leave the choice to the scheduler."""
         self._won_at = self._state.sized(self._won_at)
         self._softly_tainted = self._state.sized(self._softly_tainted)
-        tainted = self._softly_tainted[rows]
-        if tainted.any():
+        tainted = self._softly_tainted.take(rows)
+        if np.count_nonzero(tainted):
             if any(t.effect in ("", "PreferNoSchedule") for t in pod.constraints.tolerations):
                 return None
             scores = scores - 4 * tainted
-        # Recent winners go to the back, the latest last.
-        unseen = np.maximum(self._won_at[rows] + (_UNSEEN_SECONDS - now), 0)
-        best = int(np.argmax(scores - np.sign(unseen) - unseen))
+        # A winner's scores do not count its new pod yet, so it goes to the back, the latest last.
+        unseen = np.maximum(self._won_at.take(rows) + (_UNSEEN_SECONDS - now), 0) / _UNSEEN_SECONDS
+        best = int((scores - np.sign(unseen) - unseen).argmax())
         self._won_at[rows[best]] = now
         return best
 
@@ -60,6 +60,9 @@ class Shortlist:
         return self._last_verdict[1]
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new is not None and new.node and old is not None and not old.node:
+            self._won_at = self._state.sized(self._won_at)
+            self._won_at[self._state.row_of(new.node)] = 0
         if new is not None and new.constraints.minded and new.holds_node:
             self._count(new.constraints, +1)
         if old is not None and old.constraints.minded and old.holds_node:

@@ -106,7 +106,7 @@ class Extender:
         fits, refused = self.judge(pod, ledgers)
         for reason, mask in refused:
             REFUSALS.labels(reason).inc(int(np.count_nonzero(mask)))
-        fitting = np.flatnonzero(fits)
+        fitting = fits.nonzero()[0]
         by_name = names is arguments.node_names
         # Only a stored pod is really being scheduled; a person with curl expects every node that fits.
         if arguments.pod.metadata.resource_version and not pod.is_production:

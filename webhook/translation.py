@@ -4,17 +4,22 @@ Native values become an explicit "0" and are never removed: the API server would
 the limit, and a LimitRange would fill both, putting the pod back on production's ledger.
 """
 
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from sublet.model.objects import Json, Requirements, ResourceList
+import msgspec
+
+from sublet.model.objects import Json, Requirements, ResourceList, Wire
 from sublet.model.quantity import format_bytes, format_cpu, whole
-from sublet.model.record import AdmissionRecord
+from sublet.model.record import FORMAT_VERSION, AdmissionRecord
 from sublet.model.resources import amount
 from sublet.model.tiers import CPU, MEMORY, RESOURCES, TIER_OF_RESOURCE, TRANSLATED_TIERS, QoS, Tier
 
 DEFAULT_CPU_MILLI = 250
 DEFAULT_MEMORY_BYTES = 200 * 2**20
 GENEROUS_CPU_MILLI = 64_000
+
+_encode = msgspec.json.Encoder().encode
 
 
 class _Resource(NamedTuple):
@@ -38,6 +43,20 @@ _TRANSLATIONS = {
 }
 
 
+class _AskingContainer(Wire):
+    name: str = ""
+    restart_policy: str | None = None
+    resources: Any = None
+
+
+class _Asking(Wire):
+    """All of a pod's spec that translation reads."""
+
+    containers: list[_AskingContainer] | None = None
+    init_containers: list[_AskingContainer] | None = None
+    resources: Any = None
+
+
 class _Container:
     """A container's resources, being edited."""
 
@@ -57,6 +76,23 @@ class _Container:
 
 def translate(spec: Json, tier: Tier, qos: QoS, earlier: AdmissionRecord, record: AdmissionRecord) -> None:
     """Edits `spec`, and notes in `record` what it held. Translating the result again changes nothing."""
+    # Replicas ask alike, so each shape is worked out once. They then share the result: never edit it.
+    spec_after, noted = _translated(_encode((msgspec.convert(spec, _Asking), earlier)), tier, qos)
+    for field in ("containers", "initContainers"):
+        for container, after in zip(spec.get(field) or (), spec_after.get(field) or (), strict=True):
+            container["resources"] = after["resources"]
+    if "resources" in spec_after:
+        spec["resources"] = spec_after["resources"]
+    else:
+        spec.pop("resources", None)
+    record.asked, record.asked_for_pod = noted.asked, noted.asked_for_pod
+    record.defaulted, record.injected_cpu_limit = noted.defaulted, noted.injected_cpu_limit
+
+
+@lru_cache(maxsize=256)
+def _translated(asked: bytes, tier: Tier, qos: QoS) -> tuple[Json, AdmissionRecord]:
+    spec, earlier = msgspec.json.decode(asked, type=tuple[Json, AdmissionRecord])
+    record = AdmissionRecord(version=FORMAT_VERSION)
     containers = [_Container(container, stays=True) for container in spec.get("containers") or ()]
     for container in spec.get("initContainers") or ():
         containers.append(_Container(container, stays=container.get("restartPolicy") == "Always"))
@@ -79,6 +115,7 @@ def translate(spec: Json, tier: Tier, qos: QoS, earlier: AdmissionRecord, record
             _make_burstable(containers, RESOURCES[tier][0], record)
     for container in containers:
         container.save()
+    return spec, record
 
 
 def _note_what_was_asked(

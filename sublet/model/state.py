@@ -1,6 +1,8 @@
 """The cluster as last seen, rebuilt from watches or from a sample."""
 
+import struct
 from collections.abc import Iterable, Mapping
+from itertools import repeat
 from typing import TypeVar
 
 import numpy as np
@@ -21,11 +23,6 @@ Rows = NDArray[np.intp]
 Scalar = TypeVar("Scalar", bound=np.generic)
 
 
-class _RowIndex(dict[str, int]):
-    def __missing__(self, name: str) -> int:
-        return UNKNOWN_ROW
-
-
 class ClusterState:
     """Pods, nodes and namespaces, and each node's ledgers as numpy columns.
 
@@ -43,7 +40,7 @@ class ClusterState:
         self.allocatable = self._columns()
         self.bound = self._columns()  # the requests of the pods that hold each node
         self.exists = np.zeros(self.row_count, dtype=np.bool_)
-        self._rows = _RowIndex()
+        self._rows: dict[str, int] = {}
         self._free_rows = list(range(self.row_count - 1, UNKNOWN_ROW, -1))
         self._pods_by_node: dict[str, dict[str, Pod]] = {}
         self.pods.listen(self._pod_changed)
@@ -51,10 +48,12 @@ class ClusterState:
 
     def row_of(self, node: str) -> int:
         """In a listener that hears of a node's removal, this may already be `UNKNOWN_ROW`."""
-        return self._rows[node]
+        return self._rows.get(node, UNKNOWN_ROW)
 
     def rows_of(self, nodes: list[str]) -> Rows:
-        return np.fromiter(map(self._rows.__getitem__, nodes), np.intp, len(nodes))
+        # Packed first, because numpy takes twice as long to read Python's integers one by one.
+        packed = struct.pack(f"{len(nodes)}n", *map(self._rows.get, nodes, repeat(UNKNOWN_ROW)))
+        return np.frombuffer(bytearray(packed), np.intp)
 
     def sized(self, column: NDArray[Scalar]) -> NDArray[Scalar]:
         """A column of one's own, padded with zeros if there are more rows now."""
@@ -66,7 +65,7 @@ class ClusterState:
         return self._pods_by_node.get(node, {}).values()
 
     def bound_on(self, node: str) -> Amounts:
-        row = self._rows[node]
+        row = self.row_of(node)
         return {name: int(column[row]) for name, column in self.bound.items()}
 
     def namespace_labels(self, name: str) -> Mapping[str, str]:

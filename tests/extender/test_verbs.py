@@ -144,6 +144,16 @@ async def test_a_burst_does_not_pile_onto_one_winner():
     assert set(winners.values()) == {1}
 
 
+async def test_a_winner_can_win_again_once_its_bind_is_seen():
+    state = make_state([make_node(name, mid=("64" if name == "n7" else "4", "8Gi")) for name in MANY])
+    extender = Extender(state)
+    extender.synced, extender.clock = True, lambda: 1000.0
+    assert await shortlist(extender, stored()) == ["n7"] != await shortlist(extender, stored())
+    for node in ("", "n7"):
+        state.pods.put("default/first", make_pod("first", tier=Tier.MID, memory="1Mi", node=node))
+    assert await shortlist(extender, stored()) == ["n7"]
+
+
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 AWAY_FROM_WEB = {
     "podAntiAffinity": {
