@@ -36,10 +36,13 @@ def report_latency(title, service, names, seconds):
     probe, taken = Probe(service.url), {"/filter": [], "/mutate": []}
     bodies = [{"/filter": candidates(n, names), "/mutate": review(n)} for n in range(50)]
     until = time.monotonic() + seconds
+    os.setpriority(os.PRIO_PROCESS, 0, -20)  # only while probing, or a restarted API server would inherit it
     for each in itertools.takewhile(lambda _: time.monotonic() < until, itertools.cycle(bodies)):
         for route, body in each.items():
             taken[route].append(probe.time(route, body))
             time.sleep(0.005)
+    os.setpriority(os.PRIO_PROCESS, 0, 0)
+    print(f"{title}: peak memory so far {memory_mib(service.pid, 'VmHWM'):.0f} MiB (target 600)")
     for route, times in taken.items():
         median, p99, worst = np.percentile(times, (50, 99, 100))
         print(f"{title}, {route}: median {median:.2f} ms, p99 {p99:.2f} ms (target 5), worst {worst:.0f} ms")
@@ -70,8 +73,7 @@ def main():
         with cluster.reporting():
             start, service = time.monotonic(), plane.replica()
             # The control plane shares these cores; the service gets what its CPU request would give it.
-            for pid in (0, service.pid):
-                os.setpriority(os.PRIO_PROCESS, pid, -20)
+            os.setpriority(os.PRIO_PROCESS, service.pid, -20)
             service.wait_ready(timeout=900)
             ready, cpu = (
                 time.monotonic() - start,
@@ -91,7 +93,6 @@ def main():
                 report_latency("with queues and the status page", service, cluster.names, options.seconds)
                 force_relist(plane, service)
                 report_latency("the same during a relist", service, cluster.names, ready)
-            print(f"memory at its peak: {memory_mib(service.pid, 'VmHWM'):.0f} MiB (target 600)")
 
 
 if __name__ == "__main__":

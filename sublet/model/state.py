@@ -1,6 +1,5 @@
 """The cluster as last seen, rebuilt from watches or from a sample."""
 
-import struct
 from collections.abc import Iterable, Mapping
 from itertools import repeat
 from typing import TypeVar
@@ -51,9 +50,7 @@ class ClusterState:
         return self._rows.get(node, UNKNOWN_ROW)
 
     def rows_of(self, nodes: list[str]) -> Rows:
-        # Packed first, because numpy takes twice as long to read Python's integers one by one.
-        packed = struct.pack(f"{len(nodes)}n", *map(self._rows.get, nodes, repeat(UNKNOWN_ROW)))
-        return np.frombuffer(bytearray(packed), np.intp)
+        return np.fromiter(map(self._rows.get, nodes, repeat(UNKNOWN_ROW)), np.intp, len(nodes))
 
     def sized(self, column: NDArray[Scalar]) -> NDArray[Scalar]:
         """A column of one's own, padded with zeros if there are more rows now."""
