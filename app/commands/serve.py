@@ -1,6 +1,7 @@
 """`sublet serve`."""
 
 import re
+import sys
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
@@ -63,4 +64,6 @@ def command(
         ca_lifetime=timedelta(seconds=seconds),
         lease_seconds=lease_seconds,
     )
+    # A thread that refits or rebuilds would otherwise hold up each turn of the event loop for 5 ms.
+    sys.setswitchinterval(0.0005)
     uvloop.run(serve(settings))
