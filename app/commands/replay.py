@@ -97,7 +97,7 @@ def _from_file(file: Path | None) -> Samples:
         from sublet.capacity.replay.files import read_samples, samples_of
         from sublet.capacity.replay.sample import sample_table
     except ModuleNotFoundError as error:
-        raise SubletError(f"replaying a file needs {error.name}; install sublet[analysis]") from error
+        raise SubletError(f"replaying a file needs {error.name}; run `pip install pyarrow`") from error
     return samples_of(sample_table()) if file is None else read_samples(file)
 
 
