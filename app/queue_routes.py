@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 
-from sublet.cluster.watch import Pacer
+from sublet.cluster.pacing import Pacer
 from sublet.model.errors import quoted
 from sublet.model.objects import Json
 from sublet.queues import rest

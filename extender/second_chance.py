@@ -12,7 +12,7 @@ from extender.ledgers import Ledgers
 from extender.shortlist import SHORTLIST_FROM
 from extender.verbs import Extender
 from sublet.cluster.errors import ApiError
-from sublet.cluster.watch import Pacer
+from sublet.cluster.pacing import Pacer
 from sublet.model.pods import Pod
 from sublet.model.state import ClusterState, Rows
 

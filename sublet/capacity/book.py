@@ -13,7 +13,7 @@ from sublet.capacity.placement import node_days
 from sublet.capacity.profiles import SLOTS
 from sublet.capacity.standing import FIRST_CLOSED, STANDINGS, Standing, is_fresh, stale_at
 from sublet.capacity.survey import BATCH, MID, Survey, ledgers, survey
-from sublet.cluster.watch import Pacer
+from sublet.cluster.pacing import Pacer
 from sublet.model.nodes import Node
 from sublet.model.pods import Pod
 from sublet.model.state import PODS, UNKNOWN_ROW

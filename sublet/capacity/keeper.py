@@ -15,7 +15,7 @@ from sublet.capacity.inputs import Inputs, Report, calibration_name
 from sublet.capacity.publisher import WRITES
 from sublet.capacity.survey import survey
 from sublet.capacity.workloads import Workloads
-from sublet.cluster.watch import Pacer
+from sublet.cluster.pacing import Pacer
 from sublet.model.errors import SubletError
 from sublet.model.history import Window
 from sublet.model.nodes import Node

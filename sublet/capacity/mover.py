@@ -14,7 +14,7 @@ from sublet.cluster.api import Api
 from sublet.cluster.capacity import has_volume_claim
 from sublet.cluster.events import Events, Subject
 from sublet.cluster.eviction import Eviction, evict
-from sublet.cluster.watch import Pacer
+from sublet.cluster.pacing import Pacer
 from sublet.model.names import SCHEDULER_NAMES
 from sublet.model.pods import Pod
 from sublet.model.policy.colocation import Rebalance, for_node

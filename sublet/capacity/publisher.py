@@ -14,7 +14,7 @@ from sublet.capacity.survey import FIGURES, ledgers
 from sublet.cluster.capacity import PUBLISHED_ANNOTATION
 from sublet.cluster.errors import ApiError, Unavailable
 from sublet.cluster.events import Events, Subject
-from sublet.cluster.watch import Pacer
+from sublet.cluster.pacing import Pacer
 from sublet.model.quantity import approximate_bytes, format_cpu
 
 Write = Callable[[str, Mapping[str, int | None]], Awaitable[None]]

@@ -8,8 +8,9 @@ from msgspec import field
 
 from sublet.cluster.api import Api, path_of
 from sublet.cluster.errors import NotFound
+from sublet.cluster.listing import list_all
 from sublet.cluster.reports import report_path
-from sublet.cluster.watch import Watch, list_all
+from sublet.cluster.watch import Watch
 from sublet.model.names import NAMESPACE
 from sublet.model.nodes import Node, read_node
 from sublet.model.objects import ConfigMap, Json, NodeObject, Object, PodObject, Wire

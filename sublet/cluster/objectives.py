@@ -1,7 +1,8 @@
 """LatencyObjectives, and the Deployments and autoscalers beside them."""
 
 from sublet.cluster.api import Api, path_of
-from sublet.cluster.watch import Watch, list_all
+from sublet.cluster.listing import list_all
+from sublet.cluster.watch import Watch
 from sublet.model.objective import API_VERSION, Autoscaler, Deployment, LatencyObjective, ObjectiveStatus
 from sublet.model.store import Store
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import random
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import aiohttp
@@ -16,7 +16,9 @@ from prometheus_client import Counter
 from sublet.cluster.api import Api, Query
 from sublet.cluster.decoding import decode_answer
 from sublet.cluster.errors import ApiError, Expired, NotFound, error_from_status
-from sublet.model.objects import Json, Object, Wire
+from sublet.cluster.listing import ANY_VERSION, LARGE_PAGE_BYTES, SMALL_PAGE_BYTES, pages
+from sublet.cluster.pacing import Pacer
+from sublet.model.objects import Json, Object
 from sublet.model.store import Store
 
 W = TypeVar("W", bound=Object)
@@ -25,29 +27,14 @@ T = TypeVar("T")
 log = structlog.get_logger()
 LISTS = Counter("sublet_watch_lists_total", "Full listings, the first included", ["resource"])
 
-# Each page costs the API server a walk of all that remains, so pages are large while nobody waits for us.
-_LARGE_PAGE_BYTES = 6_000_000
-_SMALL_PAGE_BYTES = 400_000  # what can be split into its objects within one slice
-_SMALLEST_PAGE, _LARGEST_PAGE = 64, 2000
 _WATCH_SECONDS = range(90, 120)
 # An idle kind gets no bookmarks, but the server ends each watch in time: a longer silence is a dead line.
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=130)
-_SLICE_SECONDS = 0.0005
 _CHUNK_BYTES = 2**17
 _KEYS_PER_SLICE = 2000
 _ABSENT_KIND_SECONDS = 30
 _CATCH_UP_SECONDS = 0.5  # a resumed watch first replays what was missed, or says that it cannot
 _STEADY_SECONDS = 5  # a watch that ends sooner, however politely, is not retried at once
-
-
-class _PageMetadata(Wire):
-    resource_version: str = ""
-    next_page: str = msgspec.field(default="", name="continue")
-
-
-class _Page(Struct):
-    metadata: _PageMetadata
-    items: list[Raw] | None = None
 
 
 class _Event(Struct):
@@ -57,50 +44,6 @@ class _Event(Struct):
 
 _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_object = msgspec.json.Decoder(Object).decode
-
-
-class Pacer:
-    """Lets a long loop share the event loop: `if pacer.due(): await pacer.rest()`."""
-
-    def __init__(self) -> None:
-        self._deadline = time.perf_counter() + _SLICE_SECONDS
-
-    def due(self) -> bool:
-        return time.perf_counter() > self._deadline
-
-    async def rest(self) -> None:
-        await asyncio.sleep(0)
-        self._deadline = time.perf_counter() + _SLICE_SECONDS
-
-
-async def _pages(api: Api, path: str, query: Query, page_bytes: int) -> AsyncGenerator[_Page]:
-    """One consistent snapshot. The server prepares each page while the caller reads the one before."""
-
-    def fetch(token: str, limit: int) -> asyncio.Task[_Page]:
-        return asyncio.create_task(api.get(path, _Page, {**query, "limit": limit, "continue": token}))
-
-    coming = fetch("", _SMALLEST_PAGE)
-    try:
-        while (page := await coming).metadata.next_page:
-            coming = fetch(page.metadata.next_page, _next_limit(page, page_bytes))
-            yield page
-        yield page
-    finally:
-        if not coming.cancel() and not coming.cancelled():
-            coming.exception()  # nobody needs this page any more, so its failure is no news
-
-
-def _next_limit(page: _Page, page_bytes: int) -> int:
-    if not page.items:
-        return _LARGEST_PAGE
-    fitting = page_bytes * len(page.items) // sum(map(len, page.items))
-    return max(_SMALLEST_PAGE, min(fitting, _LARGEST_PAGE))
-
-
-async def list_all(api: Api, path: str, kind: type[T], query: Query | None = None) -> list[T]:
-    decode = msgspec.json.Decoder(kind).decode
-    pages = _pages(api, path, query or {}, _LARGE_PAGE_BYTES)
-    return [decode_answer(decode, bytes(item)) async for page in pages for item in page.items or ()]
 
 
 class Watch(Generic[T]):
@@ -128,7 +71,8 @@ class Watch(Generic[T]):
         self._api, self._path, self._query, self._optional = api, path, query or {}, optional
         self._decode = msgspec.json.Decoder(kind).decode
         self._read: Callable[[Any], T] = read
-        self._version = ""
+        self._version = ""  # that the watch resumes from; empty while a listing is due
+        self._oldest = ANY_VERSION  # that the next listing may show; empty for the very latest
 
     async def run(self) -> None:
         setbacks = 0
@@ -138,23 +82,30 @@ class Watch(Generic[T]):
                 await self._list_and_follow()
             except ApiError as error:
                 self.current, asked_to_wait = False, error.retry_after_seconds
-                # A 504 can mean that our version is ahead of the server's, as after a restore of etcd.
-                if isinstance(error, Expired | NotFound) or error.code == 504:
-                    self._version = ""
+                if isinstance(error, Expired | NotFound):
+                    # Never go back in time. If it was the listing that expired, the cache is of no use.
+                    self._oldest, self._version = self._version, ""
+                elif (
+                    error.code == 504
+                ):  # our version may be ahead of the server's, as after a restore of etcd
+                    self._oldest, self._version = "", ""
                 log.warning("watch interrupted", resource=self.resource, cause=str(error))
             setbacks = 0 if time.monotonic() - started > _STEADY_SECONDS else min(setbacks + 1, 5)
             await asyncio.sleep(asked_to_wait + 0.1 * (2**setbacks - 1) * random.uniform(0.5, 1))
 
     async def _list_and_follow(self) -> None:
         if not self._version:
-            await self.list_once()
+            await self._list(self._oldest)
         if self._version:
             await self._follow()
         else:
             await asyncio.sleep(_ABSENT_KIND_SECONDS)
 
-    async def list_once(self) -> None:
-        """Make the store equal to the collection now; all that a command line needs."""
+    async def list_once(self, *, cached: bool = False) -> None:
+        """Make the store equal to the collection now; all that a command needs. `cached` as in `list_all`."""
+        await self._list(ANY_VERSION if cached else "")
+
+    async def _list(self, oldest: str) -> None:
         LISTS.labels(self.resource).inc()
         pacer, missing, version = Pacer(), set[str](), ""
         known = list(self.store)
@@ -162,10 +113,11 @@ class Watch(Generic[T]):
             await pacer.rest()
             missing.update(known[-_KEYS_PER_SLICE:])
             del known[-_KEYS_PER_SLICE:]
-        page_bytes = _SMALL_PAGE_BYTES if self.synced.is_set() else _LARGE_PAGE_BYTES
+        page_bytes = SMALL_PAGE_BYTES if self.synced.is_set() else LARGE_PAGE_BYTES
+        listing = pages(self._api, self._path, self._query, oldest, page_bytes)
         try:
-            async with contextlib.aclosing(_pages(self._api, self._path, self._query, page_bytes)) as pages:
-                async for page in pages:
+            async with contextlib.aclosing(listing):
+                async for page in listing:
                     await pacer.rest()
                     version = page.metadata.resource_version
                     for item in page.items or ():

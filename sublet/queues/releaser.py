@@ -13,8 +13,8 @@ from sublet.cluster.api import Api, path_of
 from sublet.cluster.errors import ApiError, NotFound, Unavailable
 from sublet.cluster.events import Events, Subject
 from sublet.cluster.eviction import Eviction, evict
+from sublet.cluster.listing import list_all
 from sublet.cluster.queues import annotate_pod, fail_pod, remove_gate, write_config_map
-from sublet.cluster.watch import list_all
 from sublet.model.durations import format_duration
 from sublet.model.names import API_GROUP, NAMESPACE
 from sublet.model.objects import PodObject

@@ -7,7 +7,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from sublet.cluster.watch import Pacer
+from sublet.cluster.pacing import Pacer
 from sublet.model.objects import ConfigMap, Object
 from sublet.model.pods import Pod
 from sublet.model.quotas import PodGroup, ResourceQuota

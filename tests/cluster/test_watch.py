@@ -92,3 +92,25 @@ async def test_other_work_goes_on_while_many_objects_are_removed(server, api):
         await asyncio.sleep(0)
     assert len(watch.store) == 0
     assert seen - {0, 50_000}
+
+
+@pytest.mark.parametrize(
+    ("script", "oldest"),
+    [
+        ([], "1"),
+        ([page(5), (410, "gone")], "5"),
+        ([page(5), (504, "too large")], None),
+        ([page(5, more="x"), (410, "gone")], None),
+    ],
+    ids=["first", "never back in time", "after a restore", "after a listing expired"],
+)
+async def test_it_lists_from_the_cache_while_that_can_serve(server, api, script, oldest):
+    await follow(server, api, *script, page(8))
+    assert server.received[len(script)].query.get("resourceVersion") == oldest
+
+
+async def test_one_nodes_pods_are_asked_for_whole_so_that_the_cache_serves_them(server, api):
+    server.script = [page(5), page(5)]
+    for selector in ("status.phase!=Failed,spec.nodeName=a", "spec.nodeName="):
+        await sizes(api, query={"fieldSelector": selector}).list_once(cached=True)
+    assert ["limit" in request.query for request in server.received] == [False, True]
