@@ -20,7 +20,7 @@ _LONGEST = 512
 
 
 @dataclass(frozen=True, slots=True)
-class Asks:
+class Annotations:
     threshold_percent: float | None = None
     policy: SuppressPolicy | None = None
     smooth_factor: float | None = None
@@ -62,10 +62,10 @@ _READERS: dict[str, tuple[str, Callable[[str], object], str]] = {
         '{"policy":"auto"}',
     ),
 }
-_NOTHING = Asks()
+_NOTHING = Annotations()
 
 
-def asks_of(pod: Pod) -> Asks:
+def annotations_of(pod: Pod) -> Annotations:
     if _READERS.keys().isdisjoint(pod.annotations):
         return _NOTHING
     return _read(tuple((key, pod.annotations[key][:_LONGEST]) for key in _READERS if key in pod.annotations))
@@ -73,11 +73,13 @@ def asks_of(pod: Pod) -> Asks:
 
 def burst_mode(pod: Pod, policy: BurstPolicy) -> BurstMode:
     """A tier pod has no say: its limit is what it was let in on."""
-    return (asks_of(pod).burst if policy.pod_annotations and pod.is_production else None) or policy.policy
+    return (
+        annotations_of(pod).burst if policy.pod_annotations and pod.is_production else None
+    ) or policy.policy
 
 
 @lru_cache(maxsize=512)
-def _read(annotations: tuple[tuple[str, str], ...]) -> Asks:
+def _read(annotations: tuple[tuple[str, str], ...]) -> Annotations:
     fields: dict[str, Any] = {}
     mistakes = []
     for key, text in annotations:
@@ -86,4 +88,4 @@ def _read(annotations: tuple[tuple[str, str], ...]) -> Asks:
             fields[field] = read(text.strip())
         except (ValueError, KeyError, SubletError, msgspec.DecodeError):
             mistakes.append(f"{key} is {quoted(text)} and is ignored; write it like {example}")
-    return Asks(**fields, mistakes=tuple(mistakes))
+    return Annotations(**fields, mistakes=tuple(mistakes))

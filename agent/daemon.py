@@ -11,21 +11,21 @@ from pathlib import Path
 import structlog
 from prometheus_client import REGISTRY
 
-from agent import state
-from agent.enforcer import Enforcer
-from agent.evictor import Evictor
+from agent import state_dir
+from agent.enforcement.journal import Journal
+from agent.enforcement.reconciler import Reconciler
+from agent.enforcement.writer import Writer
+from agent.eviction.evictor import Evictor
 from agent.history import History
-from agent.journal import Journal
-from agent.keeper import Keeper
 from agent.kernel.host import Host
 from agent.meter import Meter
-from agent.metrics import NodeCollector
 from agent.reasons import AgentReason
-from agent.reporter import Reporter
-from agent.server import serving
-from agent.status import Status
+from agent.reporting.metrics import NodeCollector
+from agent.reporting.reporter import Reporter
+from agent.reporting.server import serving
+from agent.reporting.status import Status
 from agent.suppression.suppressor import Suppressor
-from agent.values.bursts import next_stretches
+from agent.values.bursts import next_burst_factors
 from agent.view import View
 from sublet.cluster.api import Api
 from sublet.cluster.events import Events, Subject
@@ -51,24 +51,24 @@ class Options:
 
 class Agent:
     def __init__(self, api: Api, host: Host, view: View, options: Options) -> None:
-        self._options, writer = options, None if options.dry_run else api
-        self._events = events = Events(writer, "sublet-agent")
-        journal = Journal(None if options.dry_run else options.state_dir / state.JOURNAL)
-        enforcer = Enforcer(host.knobs, journal, dry_run=options.dry_run)
-        keeper = Keeper(host, view, enforcer, events)
+        self._options, api_for_writes = options, None if options.dry_run else api
+        self._events = events = Events(api_for_writes, "sublet-agent")
+        journal = Journal(None if options.dry_run else options.state_dir / state_dir.JOURNAL)
+        writer = Writer(host.knobs, journal, dry_run=options.dry_run)
+        reconciler = Reconciler(host, view, writer, events)
         meter = Meter(host)
-        suppressor = Suppressor(host, view, keeper, meter, events)
-        evictor = Evictor(writer, host, view, keeper, enforcer, meter, suppressor, events)
+        suppressor = Suppressor(host, view, reconciler, meter, events)
+        evictor = Evictor(api_for_writes, host, view, reconciler, writer, meter, suppressor, events)
         history = History(options.state_dir, persist=not options.dry_run)
-        self.status = Status(host, view, keeper, meter, suppressor, evictor, history)
+        self.status = Status(host, view, reconciler, meter, suppressor, evictor, history)
         self._reporter = Reporter(api, self.status)
         self._news = asyncio.Event()
         self._said: tuple[str, ...] = ()
         self._checkpoint_due = -math.inf
 
         self.loops = Loops()
-        self.loops.add("keeper", keeper.run)
-        self.loops.add("sweep", every(1, keeper.sweep))
+        self.loops.add("reconciler", reconciler.run)
+        self.loops.add("sweep", every(1, reconciler.sweep))
         self.loops.add("meter", self._meter)
         self.loops.add("suppressor", suppressor.run)
         self.loops.add("evictor", every(_GUARD_SECONDS, self._guard))
@@ -81,28 +81,30 @@ class Agent:
         status, now = self.status, time.monotonic()
         try:
             if status.view.restoring:
-                if status.keeper.phase is Phase.RESTORED:
+                if status.reconciler.phase is Phase.RESTORED:
                     status.history.discard()
-                    state.clear(self._options.state_dir)
+                    state_dir.clear(self._options.state_dir)
                 return
             await status.view.save()
             if stopping or now >= self._checkpoint_due:
                 await asyncio.to_thread(status.history.checkpoint)
                 self._checkpoint_due, status.disk_problem = now + _CHECKPOINT_SECONDS, None
         except OSError as error:
-            status.disk_problem = state.complaint(self._options.state_dir, error)
+            status.disk_problem = state_dir.complaint(self._options.state_dir, error)
 
     async def _meter(self) -> None:
-        status, keeper = self.status, self.status.keeper
+        status, reconciler = self.status, self.status.reconciler
         while True:
-            if sample := status.meter.sample(keeper.occupants.values()):
+            if sample := status.meter.sample(reconciler.pods.values()):
                 status.history.observe(sample, status.view.colocation)
                 self._reporter.observe(sample)
-                keeper.stretch(
-                    next_stretches(keeper.stretches, sample, status.host.cpu_milli, status.view.burst)
+                reconciler.set_burst_factors(
+                    next_burst_factors(
+                        reconciler.burst_factors, sample, status.host.cpu_milli, status.view.burst
+                    )
                 )
             self._say_new_problems()
-            seconds = len(keeper.occupants) / _PODS_SAMPLED_PER_SECOND if sample else 1
+            seconds = len(reconciler.pods) / _PODS_SAMPLED_PER_SECOND if sample else 1
             await asyncio.sleep(min(max(seconds, 1), _LONGEST_SAMPLE_SECONDS))
 
     async def _guard(self) -> None:

@@ -32,13 +32,13 @@ def feature_statuses(
     burst: BurstPolicy,
     thresholds: Thresholds,
     obstacles: Mapping[Knob, str | None],
-    standing_down: str | None,
+    restore_cause: str | None,
 ) -> dict[Feature, FeatureStatus]:
     def status(knob: Knob | None, wanted: bool, setting: str) -> FeatureStatus:
         if knob and (obstacle := obstacles[knob]):
             return FeatureStatus(Support.UNSUPPORTED, obstacle)
-        if standing_down or not wanted:
-            return FeatureStatus(Support.OFF, standing_down or f"by policy: see {setting}")
+        if restore_cause or not wanted:
+            return FeatureStatus(Support.OFF, restore_cause or f"by policy: see {setting}")
         return FeatureStatus(Support.ACTIVE)
 
     def bursts(mode: BurstMode) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from agent.kernel.counters import ROOT
 from agent.kernel.host import Host
-from agent.residents import Occupant
+from agent.pods import RunningPod
 from sublet.model.pods import Pod
 from sublet.model.report import NodeUsage, PodSample, Sample, Usage
 from sublet.model.tiers import CPU, RESOURCES, QoS, Tier
@@ -37,15 +37,15 @@ class Meter:
         self._readings: dict[str, _Reading] = {}
         self._root: tuple[float, float] | None = None
 
-    def sample(self, occupants: Iterable[Occupant]) -> Sample | None:
+    def sample(self, running_pods: Iterable[RunningPod]) -> Sample | None:
         """Usage since the last call. Each pod counts in the tier that it has at this moment."""
         before, self._readings, self.pods = self._readings, {}, {}
-        for occupant in occupants:
-            uid = occupant.pod.uid
-            if reading := self._read(occupant):
+        for running in running_pods:
+            uid = running.pod.uid
+            if reading := self._read(running):
                 self._readings[uid] = reading
                 if uid in before:
-                    self.pods[uid] = self._pod_sample(occupant, before[uid], reading)
+                    self.pods[uid] = self._pod_sample(running, before[uid], reading)
         root_before, self._root = self._root, (time.monotonic(), self._counters.cpu_seconds(ROOT) or 0)
         if root_before is not None:
             seconds = self._root[0] - root_before[0]
@@ -55,15 +55,15 @@ class Meter:
             self.latest = Sample(time.time(), seconds, _by_class(node, pods), pods)
         return self.latest
 
-    def _read(self, occupant: Occupant) -> _Reading | None:
-        counters, path = self._counters, occupant.group.path
+    def _read(self, running: RunningPod) -> _Reading | None:
+        counters, path = self._counters, running.group.path
         cpu_seconds = counters.cpu_seconds(path)
         if cpu_seconds is None:
             return None
         # Throttling is counted only at the level whose quota was hit.
-        names = (CPU, RESOURCES[occupant.pod.tier][0])
-        limited = [cgroup for cgroup, c in occupant.named.items() if not c.limits.keys().isdisjoint(names)]
-        if occupant.best_effort or not occupant.resident.limits.keys().isdisjoint(names):
+        names = (CPU, RESOURCES[running.pod.tier][0])
+        limited = [cgroup for cgroup, c in running.named.items() if not c.limits.keys().isdisjoint(names)]
+        if running.best_effort or not running.bound.limits.keys().isdisjoint(names):
             limited.append(path)
         return _Reading(
             time.monotonic(),
@@ -73,7 +73,7 @@ class Meter:
             {cgroup: counters.throttled_periods(cgroup) for cgroup in limited},
         )
 
-    def _pod_sample(self, occupant: Occupant, before: _Reading, after: _Reading) -> PodSample:
+    def _pod_sample(self, running: RunningPod, before: _Reading, after: _Reading) -> PodSample:
         def rate(first: float | None, last: float | None) -> float | None:
             return None if first is None or last is None else max(last - first, 0) / (after.at - before.at)
 
@@ -86,8 +86,8 @@ class Meter:
                 )
         cpu_milli = round(1000 * (rate(before.cpu_seconds, after.cpu_seconds) or 0))
         return PodSample(
-            occupant.pod,
-            Usage(cpu_milli, self._counters.working_set_bytes(occupant.group.path) or 0),
+            running.pod,
+            Usage(cpu_milli, self._counters.working_set_bytes(running.group.path) or 0),
             min(throttled_share, 1),
             rate(before.cpu_stalled, after.cpu_stalled),
             rate(before.memory_stalled, after.memory_stalled),

@@ -10,8 +10,8 @@ import msgspec
 import structlog
 from msgspec import Raw
 
-from agent.residents import Resident, read_resident
-from agent.state import complaint, write_atomically
+from agent.pods import BoundPod, read_bound_pod
+from agent.state_dir import complaint, write_atomically
 from sublet.cluster.api import Api
 from sublet.cluster.policy import POLICY_KEY, watch_policy
 from sublet.cluster.residents import watch_node, watch_pods_on
@@ -45,17 +45,17 @@ class View:
     def __init__(self, api: Api, node_name: str, state_dir: Path) -> None:
         self.node_name = node_name
         self.node: Node
-        self.residents: dict[str, Resident] = {}  # by the UID in their cgroups' names
+        self.pods: dict[str, BoundPod] = {}  # by the UID in their cgroups' names
         self.restoring = False
         self.on_pod: Callable[[str], None] = lambda uid: None
         self.on_policy: Callable[[], None] = lambda: None
         self._thresholds, self._qos = LivePolicy(THRESHOLDS), LivePolicy(QOS)
         self._burst, self._colocation = LivePolicy(BURST), LivePolicy(colocation.COLOCATION)
         self._policies: list[LivePolicy[Any]] = [self._thresholds, self._qos, self._burst, self._colocation]
-        self._nodes, self._pods, self._config = Store[NodeObject](), Store[Resident](), Store[ConfigMap]()
+        self._nodes, self._pods, self._config = Store[NodeObject](), Store[BoundPod](), Store[ConfigMap]()
         self.watches = (
             watch_node(api, node_name, self._nodes, _without_heartbeat),
-            watch_pods_on(api, node_name, self._pods, read_resident),
+            watch_pods_on(api, node_name, self._pods, read_bound_pod),
             watch_policy(api, self._config),
         )
         self._file = state_dir / "snapshot.json"
@@ -63,7 +63,7 @@ class View:
         self._disk_problem: str | None = None
 
     @property
-    def standing_down(self) -> str | None:
+    def restore_cause(self) -> str | None:
         """Why the agent is to leave the node as it found it."""
         if self.restoring:
             return f"the policy ConfigMap has the annotation {RESTORE_ANNOTATION}"
@@ -102,7 +102,7 @@ class View:
         if not self._unsaved or node is None:
             return
         self._unsaved, self._disk_problem = False, None
-        pods = [Raw(resident.source) for resident in self._pods.values()]
+        pods = [Raw(bound.source) for bound in self._pods.values()]
         policy = {each.section.key: each.good_text for each in self._policies}
         try:
             content = msgspec.json.encode(_Snapshot(1, node, pods, policy))
@@ -115,7 +115,7 @@ class View:
         try:
             snapshot = msgspec.json.decode(self._file.read_bytes(), type=_Snapshot)
             for pod in snapshot.pods:
-                read_resident(msgspec.json.decode(pod, type=PodObject))
+                read_bound_pod(msgspec.json.decode(pod, type=PodObject))
         except FileNotFoundError:
             return None
         except (OSError, msgspec.DecodeError, SubletError) as error:
@@ -136,17 +136,17 @@ class View:
         if not pods_synced:
             log.warning("no answer from the API server; going by the snapshot", pods=len(snapshot.pods))
             for raw in snapshot.pods:
-                resident = read_resident(msgspec.json.decode(raw, type=PodObject))
-                if resident.pod.key not in self._pods:
-                    self._pods.put(resident.pod.key, resident)
+                bound = read_bound_pod(msgspec.json.decode(raw, type=PodObject))
+                if bound.pod.key not in self._pods:
+                    self._pods.put(bound.pod.key, bound)
 
-    def _pod_changed(self, old: Resident | None, new: Resident | None) -> None:
+    def _pod_changed(self, old: BoundPod | None, new: BoundPod | None) -> None:
         self._unsaved = True
         if old is not None:
-            self.residents.pop(old.cgroup_uid, None)
+            self.pods.pop(old.cgroup_uid, None)
             self.on_pod(old.cgroup_uid)
         if new is not None:
-            self.residents[new.cgroup_uid] = new
+            self.pods[new.cgroup_uid] = new
             self.on_pod(new.cgroup_uid)
 
     def _node_changed(self, _: NodeObject | None, new: NodeObject | None) -> None:

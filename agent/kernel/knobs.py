@@ -20,8 +20,8 @@ class Knob(StrEnum):
 
     IDLE = "cpu.idle"
     WEIGHT = "cpu.weight"
-    QUOTA = "cpu.max"  # milli-cores
-    BURST = "cpu.max.burst"  # milli-cores
+    QUOTA = "cpu.max"  # millicores
+    BURST = "cpu.max.burst"  # millicores
     GROUP_IDENTITY = "cpu.bvt_warp_ns"
     CPUSET = "cpuset.cpus"
     MEMORY_MAX = "memory.max"
@@ -81,7 +81,7 @@ class Knobs:
         return files.read(self._layout.path(cgroup, self._files[knob])).strip()
 
     def holds(self, cgroup: str, knob: Knob, value: Value) -> bool:
-        """Asks the kernel, never our memory of what we wrote."""
+        """Annotations the kernel, never our memory of what we wrote."""
         if value == ANY:
             return True
         if isinstance(value, Rescore):

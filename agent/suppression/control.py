@@ -1,4 +1,4 @@
-"""How much CPU the BE pods may have together. Cut at once, give back by steps. Amounts are milli-cores."""
+"""How much CPU the BE pods may have together. Cut at once, give back by steps. Amounts are millicores."""
 
 from dataclasses import dataclass, replace
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from agent.kernel.counters import ROOT
 from agent.kernel.host import Host
 from agent.kernel.layout import KubeQoS
-from agent.residents import Occupant
+from agent.pods import RunningPod
 
 _SMOOTHING_SECONDS = 0.5
 _STEP = 0.15  # of the node; a jump that large is believed at once
@@ -14,7 +14,7 @@ _THREADS_READ = 32
 
 
 class CpuGauge:
-    """The CPU of the BE pods and of everything else, in milli-cores."""
+    """The CPU of the BE pods and of everything else, in millicores."""
 
     def __init__(self, host: Host) -> None:
         self.be = self._ls = self._system = 0.0
@@ -27,12 +27,12 @@ class CpuGauge:
     def others(self) -> float:
         return self._ls + max(self._system, 0)
 
-    def follow(self, occupants: Collection[Occupant]) -> None:
+    def follow(self, running_pods: Collection[RunningPod]) -> None:
         """Most BE pods are in the besteffort group: read that and the exceptions, if that is fewer files."""
-        direct = [(each.group.path, +1) for each in occupants if each.best_effort]
+        direct = [(each.group.path, +1) for each in running_pods if each.best_effort]
         by_group = [(self._host.layout.group(KubeQoS.BEST_EFFORT), +1)] + [
             (each.group.path, +1 if each.best_effort else -1)
-            for each in occupants
+            for each in running_pods
             if each.best_effort != (each.group.kube_qos is KubeQoS.BEST_EFFORT)
         ]
         self._be_terms = min(direct, by_group, key=len)
@@ -69,25 +69,25 @@ class HarmGauge:
         self._last: dict[str | int, tuple[float, float]] = {}  # ran and waited, by cgroup or by thread
         self._read_at = -math.inf
 
-    def worst(self, occupants: Iterable[Occupant], now: float) -> tuple[float, str]:
+    def worst(self, running_pods: Iterable[RunningPod], now: float) -> tuple[float, str]:
         """The highest percentage since the last call, and whose it is."""
         seconds, last = now - self._read_at, self._last
         self._last, self._read_at = {}, now
         worst = (0.0, "")
-        for occupant in occupants:
-            readings, scale = self._readings(occupant)
+        for running in running_pods:
+            readings, scale = self._readings(running)
             self._last |= readings
             ran = scale * sum(each[0] - last[key][0] for key, each in readings.items() if key in last)
             waited = scale * sum(each[1] - last[key][1] for key, each in readings.items() if key in last)
-            worst = max(worst, (100 * waited / max(seconds, ran + waited), occupant.pod.key))
+            worst = max(worst, (100 * waited / max(seconds, ran + waited), running.pod.key))
         return worst
 
-    def _readings(self, occupant: Occupant) -> tuple[dict[str | int, tuple[float, float]], int]:
-        stalled = self._host.counters.stalled_seconds(occupant.group.path, "cpu")
+    def _readings(self, running: RunningPod) -> tuple[dict[str | int, tuple[float, float]], int]:
+        stalled = self._host.counters.stalled_seconds(running.group.path, "cpu")
         if stalled is not None:
-            return {occupant.group.path: (0, stalled)}, 1
+            return {running.group.path: (0, stalled)}, 1
         processes = self._host.processes
-        threads = [thread for cgroup in occupant.named for thread in processes.threads(cgroup)]
+        threads = [thread for cgroup in running.named for thread in processes.threads(cgroup)]
         stride = len(threads) // _THREADS_READ + 1
         read = (thread for thread in threads if thread % stride == 0)
         return {thread: times for thread in read if (times := processes.ran_and_waited(thread))}, stride

@@ -8,12 +8,12 @@ _BISECTIONS = 24
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
-    """Amounts are milli-cores."""
+class Demand:
+    """Amounts are millicores."""
 
     uid: str
     used: int
-    hungry: bool  # it is being throttled, or is too new to tell
+    wants_more: bool  # it is being throttled, or is too new to tell
     request: int
     floor: int
     limit: int  # its own, or the whole node
@@ -21,12 +21,12 @@ class Claim:
     @property
     def least_use(self) -> int:
         """What it takes at its floor. An idle pod keeps its floor without being charged for it."""
-        return min(self.floor, self.limit, self.floor if self.hungry else self.used)
+        return min(self.floor, self.limit, self.floor if self.wants_more else self.used)
 
 
-def apportion(total: float, claims: Sequence[Claim]) -> dict[str, int]:
+def apportion(total: float, demands: Sequence[Demand]) -> dict[str, int]:
     """In proportion to what each uses, between its floor and its limit. Floors win over the total."""
-    bounds = [(c.least_use, c.limit, weight) for c, weight in zip(claims, _weights(claims), strict=True)]
+    bounds = [(c.least_use, c.limit, weight) for c, weight in zip(demands, _weights(demands), strict=True)]
 
     def shares(scale: float) -> list[float]:
         return [min(max(scale * weight, least), limit) for least, limit, weight in bounds]
@@ -36,16 +36,19 @@ def apportion(total: float, claims: Sequence[Claim]) -> dict[str, int]:
         middle = (low + high) / 2
         low, high = (middle, high) if sum(shares(middle)) <= total else (low, middle)
     return {
-        c.uid: min(max(int(share), c.floor), c.limit) for c, share in zip(claims, shares(low), strict=True)
+        c.uid: min(max(int(share), c.floor), c.limit) for c, share in zip(demands, shares(low), strict=True)
     }
 
 
-def _weights(claims: Sequence[Claim]) -> list[float]:
+def _weights(demands: Sequence[Demand]) -> list[float]:
     """A throttled pod uses only what it is given, so usage alone would keep a newcomer at its floor."""
-    hungry = [claim for claim in claims if claim.hungry]
-    pooled, requested = sum(max(c.used, 1) for c in hungry), sum(max(c.request, c.floor) for c in hungry)
+    wants_more = [demand for demand in demands if demand.wants_more]
+    pooled, requested = (
+        sum(max(c.used, 1) for c in wants_more),
+        sum(max(c.request, c.floor) for c in wants_more),
+    )
     weights = []
-    for claim in claims:
-        fair = pooled * max(claim.request, claim.floor) / requested if claim.hungry else claim.used
-        weights.append(max(claim.used + _DRIFT_TO_FAIR * (fair - claim.used), 1))
+    for demand in demands:
+        fair = pooled * max(demand.request, demand.floor) / requested if demand.wants_more else demand.used
+        weights.append(max(demand.used + _DRIFT_TO_FAIR * (fair - demand.used), 1))
     return weights

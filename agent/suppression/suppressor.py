@@ -1,19 +1,19 @@
-"""The loop that measures, decides, and hands the BE pods' quotas to the keeper."""
+"""The loop that measures, decides, and hands the BE pods' quotas to the reconciler."""
 
 import asyncio
 import heapq
 import math
 import time
 
+from agent.enforcement.reconciler import Reconciler
 from agent.features import Feature
-from agent.keeper import Keeper
 from agent.kernel.host import Host
 from agent.meter import Meter
+from agent.pods import RunningPod
 from agent.reasons import AgentReason
-from agent.residents import Occupant
 from agent.suppression.control import Backoff, Cap, follow_harm, follow_threshold
 from agent.suppression.gauges import CpuGauge, HarmGauge
-from agent.suppression.shares import Claim, apportion
+from agent.suppression.shares import Demand, apportion
 from agent.suppression.terms import floor_milli, terms_of
 from agent.values.limits import own_cpu_limit
 from agent.view import View
@@ -30,15 +30,21 @@ _DYING_FLOOR_MILLI = 1000
 
 
 class Suppressor:
-    def __init__(self, host: Host, view: View, keeper: Keeper, meter: Meter, events: Events) -> None:
+    def __init__(self, host: Host, view: View, reconciler: Reconciler, meter: Meter, events: Events) -> None:
         self.report: SuppressionReport | None = None
         self.harm_percent = 0.0
-        self._host, self._view, self._keeper, self._meter, self._events = host, view, keeper, meter, events
+        self._host, self._view, self._reconciler, self._meter, self._events = (
+            host,
+            view,
+            reconciler,
+            meter,
+            events,
+        )
         self._cpu, self._harm = CpuGauge(host), HarmGauge(host)
         self._cap: Cap | None = None
         self._backoff = Backoff()
         self._terms = terms_of(view.thresholds, ())
-        self._be: list[Occupant] = []
+        self._be: list[RunningPod] = []
         self._revision = -1
         self._applied: object = None
         self._harmed = ""
@@ -52,7 +58,7 @@ class Suppressor:
             await asyncio.sleep(_THRESHOLD_TICK_SECONDS if quick else _HARM_TICK_SECONDS)
 
     def step(self, now: float) -> None:
-        if self._revision != self._keeper.revision:
+        if self._revision != self._reconciler.revision:
             self._take_stock()
         terms, capacity = self._terms, self._host.cpu_milli
         if self._be:
@@ -71,18 +77,18 @@ class Suppressor:
         self._apply(now)
 
     def _take_stock(self) -> None:
-        self._revision = self._keeper.revision
-        occupants = self._keeper.occupants.values()
-        active = Feature.SUPPRESSION in self._keeper.rules.active
-        self._be = [each for each in occupants if each.best_effort and active]
-        self._terms = terms_of(self._view.thresholds, (each.pod for each in occupants))
-        self._cpu.follow(occupants)
+        self._revision = self._reconciler.revision
+        running_pods = self._reconciler.pods.values()
+        active = Feature.SUPPRESSION in self._reconciler.rules.active
+        self._be = [each for each in running_pods if each.best_effort and active]
+        self._terms = terms_of(self._view.thresholds, (each.pod for each in running_pods))
+        self._cpu.follow(running_pods)
 
-    def _exposed(self) -> list[Occupant]:
+    def _exposed(self) -> list[RunningPod]:
         """The LS pods most likely to be waiting. One that its own limit throttles waits for that."""
         ranked = [
             ((sample.cpu_pressure or 0, sample.usage.cpu_milli), each)
-            for each in self._keeper.occupants.values()
+            for each in self._reconciler.pods.values()
             if not each.best_effort
             and (sample := self._meter.pods.get(each.pod.uid))
             and sample.throttled_share < _THROTTLED_SHARE
@@ -97,39 +103,39 @@ class Suppressor:
             return
         self._applied = inputs
         if tightest is None:
-            self._keeper.hold_back({}, None)
+            self._reconciler.suppress({}, None)
             self.report = None
         else:
             self.report = self._hold_to(*tightest)
         self._announce(now)
 
     def _hold_to(self, limit: float, reason: AgentReason) -> SuppressionReport:
-        terms, claims = self._terms, [self._claim(each) for each in self._be]
+        terms, demands = self._terms, [self._demand(each) for each in self._be]
         node_floor = self._host.cpu_milli * self._view.thresholds.cpu_suppress_min_percent / 100
-        limit = max(limit, node_floor, sum(claim.least_use for claim in claims))
-        if terms.policy is SuppressPolicy.CPUSET and self._keeper.can_narrow_cpus():
+        limit = max(limit, node_floor, sum(demand.least_use for demand in demands))
+        if terms.policy is SuppressPolicy.CPUSET and self._reconciler.can_narrow_cpus():
             policy, count = SuppressPolicy.CPUSET, max(math.ceil(limit / 1000), 1)
-            self._keeper.hold_back({}, count)
+            self._reconciler.suppress({}, count)
             limit = 1000 * count
         else:
             policy = SuppressPolicy.ADAPTIVE if reason is AgentReason.LS_WAITING else SuppressPolicy.CFS_QUOTA
-            self._keeper.hold_back(apportion(limit, claims), None)
-            if not any(claim.hungry for claim in claims):
+            self._reconciler.suppress(apportion(limit, demands), None)
+            if not any(demand.wants_more for demand in demands):
                 # Idle pods could use their floors. Held to what they do use, they would pass for starved.
-                limit = max(limit, sum(claim.floor for claim in claims))
+                limit = max(limit, sum(demand.floor for demand in demands))
         return SuppressionReport(policy, reason, round(limit), terms.threshold_percent, terms.asked_by)
 
-    def _claim(self, occupant: Occupant) -> Claim:
-        pod, sample = occupant.pod, self._meter.pods.get(occupant.pod.uid)
+    def _demand(self, running: RunningPod) -> Demand:
+        pod, sample = running.pod, self._meter.pods.get(running.pod.uid)
         # A killed process frees its memory on its own quota, which at the floor would take minutes.
-        dying = occupant.deleted or (pod.deleted_at or math.inf) <= time.time()
-        return Claim(
+        dying = running.deleted or (pod.deleted_at or math.inf) <= time.time()
+        return Demand(
             pod.uid,
             used=sample.usage.cpu_milli if sample else 0,
-            hungry=sample is None or sample.throttled_share > _THROTTLED_SHARE,
+            wants_more=sample is None or sample.throttled_share > _THROTTLED_SHARE,
             request=pod.cpu_milli,
             floor=max(floor_milli(pod, self._view.thresholds), _DYING_FLOOR_MILLI * dying),
-            limit=own_cpu_limit(occupant) or self._host.cpu_milli,
+            limit=own_cpu_limit(running) or self._host.cpu_milli,
         )
 
     def _announce(self, now: float) -> None:

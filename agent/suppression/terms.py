@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from agent.annotations import asks_of
+from agent.annotations import annotations_of
 from sublet.model.pods import Pod
 from sublet.model.policy.thresholds import SuppressPolicy, Thresholds
 from sublet.model.tiers import QoS
@@ -33,7 +33,7 @@ def terms_of(node: Thresholds, pods: Iterable[Pod]) -> Terms:
     policy, asked_by = own_policy, ""
     smooth, protect = node.cpu_suppress_smooth_factor, node.cpu_suppress_protect_seconds
     for pod in pods if bounds.enable else ():
-        asks = asks_of(pod)
+        asks = annotations_of(pod)
         if pod.qos is QoS.BE:
             continue
         policy = max(policy, asks.policy or policy, key=_STRICTNESS)
@@ -53,5 +53,5 @@ def terms_of(node: Thresholds, pods: Iterable[Pod]) -> Terms:
 def floor_milli(pod: Pod, node: Thresholds) -> int:
     """What a BE pod keeps however hard it is suppressed."""
     bounds = node.pod_annotations
-    percent = min(asks_of(pod).idle_percent or 0, bounds.max_idle_percent) if bounds.enable else 0
+    percent = min(annotations_of(pod).idle_percent or 0, bounds.max_idle_percent) if bounds.enable else 0
     return round(max(1000 * node.cpu_suppress_pod_min_cores, pod.cpu_milli * percent / 100))

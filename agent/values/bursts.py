@@ -11,20 +11,20 @@ _GROWTH, _DECAY = 1.2, 0.8
 _CAUTION = 0.9  # of the threshold; from there nothing grows
 
 
-def next_stretches(
+def next_burst_factors(
     previous: Mapping[str, float], sample: Sample, cpu_milli: int, policy: BurstPolicy
 ) -> dict[str, float]:
     """By pod UID, the quota as a multiple of the limit, where that is above one."""
     be_milli = sum(each.usage.cpu_milli for each in sample.pods if each.pod.qos is QoS.BE)
     load = 100 * (sample.usage.total.cpu_milli - be_milli) / cpu_milli / policy.share_pool_threshold_percent
-    stretches = {}
+    burst_factors = {}
     for each in sample.pods:
         if each.pod.qos is QoS.LS and burst_mode(each.pod, policy) in (BurstMode.QUOTA, BurstMode.BOTH):
-            stretch = previous.get(each.pod.uid, 1.0)
+            burst_factor = previous.get(each.pod.uid, 1.0)
             if load >= 1:
-                stretch *= _DECAY
+                burst_factor *= _DECAY
             elif each.throttled_share and load < _CAUTION:
-                stretch *= _GROWTH
-            if stretch > 1:
-                stretches[each.pod.uid] = min(stretch, policy.cfs_quota_burst_percent / 100)
-    return stretches
+                burst_factor *= _GROWTH
+            if burst_factor > 1:
+                burst_factors[each.pod.uid] = min(burst_factor, policy.cfs_quota_burst_percent / 100)
+    return burst_factors

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from agent.kernel.knobs import Knob
 from agent.kernel.layout import KubeQoS
-from agent.residents import Occupant
+from agent.pods import RunningPod
 from agent.values.rules import Plan, Rules, Values
 from sublet.model.resources import Amounts, Container
 from sublet.model.tiers import CPU, MEMORY
@@ -40,24 +40,24 @@ def weight(cpu_milli: int, *, v1: bool, curved: bool = False) -> int:
     return 1 + (shares - 2) * 9999 // 262_142
 
 
-def oom_score(occupant: Occupant, container: Container, memory_bytes: int) -> int:
-    kube_qos = occupant.group.kube_qos
-    if kube_qos is KubeQoS.GUARANTEED or occupant.pod.priority >= _NODE_CRITICAL_PRIORITY:
+def oom_score(running: RunningPod, container: Container, memory_bytes: int) -> int:
+    kube_qos = running.group.kube_qos
+    if kube_qos is KubeQoS.GUARANTEED or running.pod.priority >= _NODE_CRITICAL_PRIORITY:
         return _GUARANTEED_OOM_SCORE
     if kube_qos is KubeQoS.BEST_EFFORT:
         return 1000
     return min(max(1000 - 1000 * container.requests.get(MEMORY, 0) // memory_bytes, 3), 999)
 
 
-def burstable_milli(occupants: Iterable[Occupant]) -> int:
+def burstable_milli(running_pods: Iterable[RunningPod]) -> int:
     """What the kubelet weighs the burstable group by."""
     return sum(
-        each.pod.requests.get(CPU, 0) for each in occupants if each.group.kube_qos is KubeQoS.BURSTABLE
+        each.pod.requests.get(CPU, 0) for each in running_pods if each.group.kube_qos is KubeQoS.BURSTABLE
     )
 
 
-def native_plan(occupant: Occupant, rules: Rules) -> Plan:
-    def native(requests: Amounts, limits: Amounts, curved: bool) -> Values:
+def stock_plan(running: RunningPod, rules: Rules) -> Plan:
+    def stock(requests: Amounts, limits: Amounts, curved: bool) -> Values:
         return {
             **KERNEL_DEFAULTS,
             Knob.WEIGHT: weight(requests.get(CPU, 0), v1=rules.v1, curved=curved),
@@ -65,8 +65,8 @@ def native_plan(occupant: Occupant, rules: Rules) -> Plan:
             Knob.MEMORY_MAX: limits.get(MEMORY),
         }
 
-    pod, best_effort = occupant.pod, occupant.group.kube_qos is KubeQoS.BEST_EFFORT
-    plan = {occupant.group.path: native({} if best_effort else pod.requests, pod.footprint.limits, False)}
-    for cgroup, container in occupant.named.items():
-        plan[cgroup] = native(container.requests, container.limits, rules.curved_weights)
-    return plan | {cgroup: native({}, {}, False) for cgroup in occupant.unnamed}
+    pod, best_effort = running.pod, running.group.kube_qos is KubeQoS.BEST_EFFORT
+    plan = {running.group.path: stock({} if best_effort else pod.requests, pod.footprint.limits, False)}
+    for cgroup, container in running.named.items():
+        plan[cgroup] = stock(container.requests, container.limits, rules.curved_weights)
+    return plan | {cgroup: stock({}, {}, False) for cgroup in running.unnamed}

@@ -4,7 +4,7 @@ from agent.annotations import burst_mode
 from agent.features import Feature
 from agent.kernel.knobs import Knob
 from agent.kernel.layout import KubeQoS
-from agent.residents import Occupant
+from agent.pods import RunningPod
 from agent.values.kubelet import MAX_SHARES, weight
 from agent.values.rules import Grant, Plan, Rules, Values
 from sublet.model.policy.burst import BurstMode
@@ -17,32 +17,32 @@ def least(*limits: int | None) -> int | None:
     return min((limit for limit in limits if limit is not None), default=None)
 
 
-def own_cpu_limit(occupant: Occupant) -> int | None:
-    limits = occupant.resident.limits
-    return least(limits.get(RESOURCES[occupant.pod.tier][0]), limits.get(CPU))
+def own_cpu_limit(running: RunningPod) -> int | None:
+    limits = running.bound.limits
+    return least(limits.get(RESOURCES[running.pod.tier][0]), limits.get(CPU))
 
 
-def limit_plan(occupant: Occupant, rules: Rules, grant: Grant) -> Plan:
-    pod, path = occupant.pod, occupant.group.path
-    plan: Plan = {path: {}} | {cgroup: {} for cgroup in occupant.named}
-    among_be = occupant.group.kube_qos is KubeQoS.BEST_EFFORT
+def limit_plan(running: RunningPod, rules: Rules, grant: Grant) -> Plan:
+    pod, path = running.pod, running.group.path
+    plan: Plan = {path: {}} | {cgroup: {} for cgroup in running.named}
+    among_be = running.group.kube_qos is KubeQoS.BEST_EFFORT
     if not pod.is_production:
-        plan |= _tier_plan(occupant, rules, grant.cpu_milli)
+        plan |= _tier_plan(running, rules, grant.quota_milli)
     elif among_be and rules.has_tier_pods and Feature.TIER_CPU in rules.active:
         # At the kubelet's weight it would lose to every BE pod beside it.
         plan[path][Knob.WEIGHT] = weight(MAX_SHARES, v1=rules.v1)
     if pod.qos is QoS.LS:
-        limits = {path: pod.footprint.limits} | {cgroup: c.limits for cgroup, c in occupant.named.items()}
+        limits = {path: pod.footprint.limits} | {cgroup: c.limits for cgroup, c in running.named.items()}
         for cgroup, limit in limits.items():
             if CPU in limit and Knob.QUOTA not in plan[cgroup]:
-                plan[cgroup] |= _burst(occupant, limit[CPU], rules, grant.stretch)
+                plan[cgroup] |= _burst(running, limit[CPU], rules, grant.burst_factor)
     return plan
 
 
-def _tier_plan(occupant: Occupant, rules: Rules, allowance: int | None) -> Plan:
-    pod = occupant.pod
-    whole = _tier_values(occupant, pod.requests, occupant.resident.limits, rules, allowance, curved=False)
-    if occupant.best_effort and occupant.group.kube_qos is not KubeQoS.BEST_EFFORT:
+def _tier_plan(running: RunningPod, rules: Rules, quota_milli: int | None) -> Plan:
+    pod = running.pod
+    whole = _tier_values(running, pod.requests, running.bound.limits, rules, quota_milli, curved=False)
+    if running.best_effort and running.group.kube_qos is not KubeQoS.BEST_EFFORT:
         whole.pop(Knob.WEIGHT, None)  # among production pods, BE work gets no more than the kubelet gave it
 
     # v1 refuses a container a quota above its pod's: ours, and the runtime's, which would fail its start.
@@ -50,22 +50,22 @@ def _tier_plan(occupant: Occupant, rules: Rules, allowance: int | None) -> Plan:
     cap = pod_quota if rules.v1 and isinstance(pod_quota, int) else None
     if cap is not None and any(c.limits.get(CPU, 0) > cap for c in pod.footprint.containers):
         del whole[Knob.QUOTA]
-        cap, shared_out = cap // max(len(occupant.named), 1), True
+        cap, shared_out = cap // max(len(running.named), 1), True
 
     def values(container: Container) -> Values:
         capped = shared_out or RESOURCES[pod.tier][0] in container.limits
         requests, limits = container.requests, container.limits
-        return _tier_values(occupant, requests, limits, rules, cap if capped else None, rules.curved_weights)
+        return _tier_values(running, requests, limits, rules, cap if capped else None, rules.curved_weights)
 
-    plan = {occupant.group.path: whole} | {cgroup: values(c) for cgroup, c in occupant.named.items()}
-    return plan | dict.fromkeys(occupant.unnamed, _loosest([values(c) for c in occupant.expected()]))
+    plan = {running.group.path: whole} | {cgroup: values(c) for cgroup, c in running.named.items()}
+    return plan | dict.fromkeys(running.unnamed, _loosest([values(c) for c in running.expected()]))
 
 
 def _tier_values(
-    occupant: Occupant, requests: Amounts, limits: Amounts, rules: Rules, cap: int | None, curved: bool
+    running: RunningPod, requests: Amounts, limits: Amounts, rules: Rules, cap: int | None, curved: bool
 ) -> Values:
-    cpu, memory = RESOURCES[occupant.pod.tier]
-    translated = occupant.pod.tier in TRANSLATED_TIERS
+    cpu, memory = RESOURCES[running.pod.tier]
+    translated = running.pod.tier in TRANSLATED_TIERS
     values: Values = {}
     if translated and Feature.TIER_CPU in rules.active:
         values[Knob.WEIGHT] = weight(requests.get(cpu, 0) + requests.get(CPU, 0), v1=rules.v1, curved=curved)
@@ -92,12 +92,12 @@ def _loosest(candidates: list[Values]) -> Values:
     return loosest
 
 
-def _burst(occupant: Occupant, limit_milli: int, rules: Rules, stretch: float) -> Values:
+def _burst(running: RunningPod, limit_milli: int, rules: Rules, burst_factor: float) -> Values:
     values: Values = {}
-    mode = burst_mode(occupant.pod, rules.burst)
+    mode = burst_mode(running.pod, rules.burst)
     if Feature.CPU_BURST in rules.active and mode in (BurstMode.KERNEL, BurstMode.BOTH):
         # The mainline kernel refuses a burst larger than the quota.
         values[Knob.BURST] = int(limit_milli * min(rules.burst.cpu_burst_percent, 100) / 100)
-    if Feature.QUOTA_BURST in rules.active and stretch > 1:
-        values[Knob.QUOTA] = int(limit_milli * stretch)
+    if Feature.QUOTA_BURST in rules.active and burst_factor > 1:
+        values[Knob.QUOTA] = int(limit_milli * burst_factor)
     return values

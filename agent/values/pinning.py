@@ -9,7 +9,7 @@ from sublet.model.tiers import QoS
 
 
 @dataclass(frozen=True, slots=True)
-class Wish:
+class PinRequest:
     uid: str
     qos: QoS
     count: int
@@ -23,19 +23,19 @@ class Pins:
     be_pool: Cpus | None = None  # BE work yields at once, so it may use LSR's CPUs, but never LSE's
 
 
-def pin(wishes: Sequence[Wish], cores: Sequence[Core], cpus: Cpus) -> Pins:
-    """A pod keeps the CPUs that it has. One CPU always stays shared, so a wish can go unmet."""
+def pin(requests: Sequence[PinRequest], cores: Sequence[Core], cpus: Cpus) -> Pins:
+    """A pod keeps the CPUs that it has. One CPU always stays shared, so a request can go unmet."""
     own: dict[str, Cpus] = {}
     free = cpus
-    for wish in wishes:
-        if len(wish.held) == wish.count and wish.held < free:
-            own[wish.uid] = wish.held
-            free -= wish.held
-    for wish in wishes:
-        if wish.uid not in own and wish.count < len(free):
-            own[wish.uid] = pick(cores, free, wish.count)
-            free -= own[wish.uid]
-    exclusive = {cpu for wish in wishes if wish.qos is QoS.LSE for cpu in own.get(wish.uid, ())}
+    for request in requests:
+        if len(request.held) == request.count and request.held < free:
+            own[request.uid] = request.held
+            free -= request.held
+    for request in requests:
+        if request.uid not in own and request.count < len(free):
+            own[request.uid] = pick(cores, free, request.count)
+            free -= own[request.uid]
+    exclusive = {cpu for request in requests if request.qos is QoS.LSE for cpu in own.get(request.uid, ())}
     return Pins(own, free if own else None, cpus - exclusive if exclusive else None)
 
 

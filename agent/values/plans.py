@@ -9,7 +9,7 @@ from agent.kernel.layout import KubeQoS, Layout
 from agent.kernel.processes import Rescore
 from agent.kernel.resctrl import Share
 from agent.kernel.topology import format_cpus
-from agent.residents import Occupant
+from agent.pods import RunningPod
 from agent.values import kubelet
 from agent.values.limits import limit_plan
 from agent.values.rules import Grant, Plan, Rules, Values
@@ -23,45 +23,45 @@ _EVERY_SCORE = range(-1000, 1001)
 _RESCTRL_GROUPS = {QoS.LSE: QoS.LSR, QoS.SYSTEM: QoS.LS}
 
 
-def plan_pod(occupant: Occupant, rules: Rules, grant: Grant) -> tuple[Plan, Plan]:
+def plan_pod(running: RunningPod, rules: Rules, grant: Grant) -> tuple[Plan, Plan]:
     """What we want, and what there would be without us."""
-    wanted, native = limit_plan(occupant, rules, grant), kubelet.native_plan(occupant, rules)
-    pod, whole = occupant.pod, wanted[occupant.group.path]
+    wanted, stock = limit_plan(running, rules, grant), kubelet.stock_plan(running, rules)
+    pod, whole = running.pod, wanted[running.group.path]
     memory = rules.qos.of(pod.qos).memory
-    whole |= _protection(pod.memory_bytes, memory, rules) | _scheduling(occupant, rules)
-    for cgroup, container in occupant.named.items():
+    whole |= _protection(pod.memory_bytes, memory, rules) | _scheduling(running, rules)
+    for cgroup, container in running.named.items():
         # The kernel forbids a container to write to its own cgroup, and the agent's is among these.
         if pod.namespace != NAMESPACE:
-            wanted[cgroup] |= _container_memory(occupant, container, memory, rules)
-        wanted[cgroup] |= _processes(occupant, rules)
-        rescore, native[cgroup][Knob.OOM_SCORE] = _oom_scores(occupant, container, rules)
+            wanted[cgroup] |= _container_memory(running, container, memory, rules)
+        wanted[cgroup] |= _processes(running, rules)
+        rescore, stock[cgroup][Knob.OOM_SCORE] = _oom_scores(running, container, rules)
         if rescore:
             wanted[cgroup][Knob.OOM_SCORE] = rescore
     # v1 refuses a container more CPUs than its pod has, which could fail its start; v2 takes the overlap.
-    for cgroup in occupant.named if rules.v1 else (occupant.group.path,):
-        native[cgroup][Knob.CPUSET] = format_cpus(rules.cpus)
+    for cgroup in running.named if rules.v1 else (running.group.path,):
+        stock[cgroup][Knob.CPUSET] = format_cpus(rules.cpus)
         if grant.cpus is not None:
             wanted[cgroup][Knob.CPUSET] = format_cpus(grant.cpus)
-    return wanted, native
+    return wanted, stock
 
 
-def plan_groups(occupants: Collection[Occupant], rules: Rules, layout: Layout) -> tuple[Plan, Plan]:
+def plan_groups(running_pods: Collection[RunningPod], rules: Rules, layout: Layout) -> tuple[Plan, Plan]:
     """Never `cpu.idle`: on one of these groups it locks the weight, and the kubelet then cannot start."""
     wanted: Plan = {layout.group(kube_qos): {} for kube_qos in KubeQoS}
-    native: Plan = {group: dict(kubelet.KERNEL_DEFAULTS) for group in wanted}
-    burstable, native_milli = layout.group(KubeQoS.BURSTABLE), kubelet.burstable_milli(occupants)
-    native[burstable][Knob.WEIGHT] = kubelet.weight(native_milli, v1=rules.v1)
+    stock: Plan = {group: dict(kubelet.KERNEL_DEFAULTS) for group in wanted}
+    burstable, stock_milli = layout.group(KubeQoS.BURSTABLE), kubelet.burstable_milli(running_pods)
+    stock[burstable][Knob.WEIGHT] = kubelet.weight(stock_milli, v1=rules.v1)
     mid_milli = sum(
         each.pod.requests.get(MID_CPU, 0)
-        for each in occupants
+        for each in running_pods
         if each.pod.tier is Tier.MID and not each.best_effort and each.group.kube_qos is KubeQoS.BURSTABLE
     )
     if mid_milli and Feature.TIER_CPU in rules.active:
-        wanted[burstable][Knob.WEIGHT] = kubelet.weight(native_milli + mid_milli, v1=rules.v1)
+        wanted[burstable][Knob.WEIGHT] = kubelet.weight(stock_milli + mid_milli, v1=rules.v1)
 
     # A cgroup's memory is protected only as far as each of its ancestors' is.
     requested: Counter[tuple[KubeQoS, QoS]] = Counter()
-    for each in occupants:
+    for each in running_pods:
         requested[each.group.kube_qos, each.pod.qos] += each.pod.memory_bytes
     totals: Counter[tuple[KubeQoS, Knob]] = Counter()
     for (kube_qos, qos), request_bytes in requested.items():
@@ -73,7 +73,7 @@ def plan_groups(occupants: Collection[Occupant], rules: Rules, layout: Layout) -
 
     for level, qos in ((KubeQoS.BURSTABLE, QoS.LS), (KubeQoS.BEST_EFFORT, QoS.BE)):
         wanted[layout.group(level)] |= _identity(qos, rules)
-    return wanted, native
+    return wanted, stock
 
 
 def resctrl_shares(rules: Rules) -> dict[str, Share]:
@@ -94,8 +94,8 @@ def _protection(request_bytes: int, memory: MemoryQoS, rules: Rules) -> dict[Kno
     return {knob: size for knob, size in sizes.items() if size}
 
 
-def _container_memory(occupant: Occupant, container: Container, memory: MemoryQoS, rules: Rules) -> Values:
-    name = RESOURCES[occupant.pod.tier][1]
+def _container_memory(running: RunningPod, container: Container, memory: MemoryQoS, rules: Rules) -> Values:
+    name = RESOURCES[running.pod.tier][1]
     request, limit = container.requests.get(name, 0), container.limits.get(name, rules.memory_bytes)
     values: Values = {**_protection(request, memory, rules)}
     if memory.enable and memory.throttling_percent and Feature.MEMORY_QOS in rules.active and request < limit:
@@ -116,35 +116,35 @@ def _identity(qos: QoS, rules: Rules) -> Values:
     )
 
 
-def _scheduling(occupant: Occupant, rules: Rules) -> Values:
-    values = _identity(occupant.pod.qos, rules)
+def _scheduling(running: RunningPod, rules: Rules) -> Values:
+    values = _identity(running.pod.qos, rules)
     # An idle cgroup's weight is locked, so it is set only where the kubelet has no weight to update.
-    unweighted = occupant.group.kube_qos is KubeQoS.BEST_EFFORT
-    if occupant.best_effort and unweighted and Feature.CPU_IDLE in rules.active:
+    unweighted = running.group.kube_qos is KubeQoS.BEST_EFFORT
+    if running.best_effort and unweighted and Feature.CPU_IDLE in rules.active:
         values |= {Knob.IDLE: 1, Knob.WEIGHT: ANY}
     return values
 
 
-def _processes(occupant: Occupant, rules: Rules) -> Values:
-    qos = occupant.pod.qos
+def _processes(running: RunningPod, rules: Rules) -> Values:
+    qos = running.pod.qos
     values: Values = {}
-    if occupant.best_effort and Feature.CORE_SCHEDULING in rules.active:
+    if running.best_effort and Feature.CORE_SCHEDULING in rules.active:
         values[Knob.CORE_COOKIE] = 1
     if rules.qos.of(qos).resctrl.enable and Feature.RESCTRL in rules.active:
         values[Knob.RESCTRL_GROUP] = _RESCTRL_GROUPS.get(qos, qos).value
     return values
 
 
-def _oom_scores(occupant: Occupant, container: Container, rules: Rules) -> tuple[Rescore | None, Rescore]:
+def _oom_scores(running: RunningPod, container: Container, rules: Rules) -> tuple[Rescore | None, Rescore]:
     """The change, and its undoing.
 
     The kubelet scores production up to 1000, the top of the scale. Halving its scores keeps their order
     and makes room for the tiers above them.
     """
-    native = kubelet.oom_score(occupant, container, rules.memory_bytes)
-    if occupant.pod.is_production:
-        change = Rescore(range(native // 2 + 1, _EVERY_SCORE.stop), native // 2) if native > 0 else None
+    stock = kubelet.oom_score(running, container, rules.memory_bytes)
+    if running.pod.is_production:
+        change = Rescore(range(stock // 2 + 1, _EVERY_SCORE.stop), stock // 2) if stock > 0 else None
     else:
-        change = Rescore(_EVERY_SCORE, _OOM_SCORES[occupant.pod.tier])
-    undo = Rescore(range(change.to, change.to + 1) if change else range(0), native)
+        change = Rescore(_EVERY_SCORE, _OOM_SCORES[running.pod.tier])
+    undo = Rescore(range(change.to, change.to + 1) if change else range(0), stock)
     return change if rules.has_tier_pods and Feature.OOM_BIAS in rules.active else None, undo

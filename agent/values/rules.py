@@ -30,6 +30,6 @@ class Rules:
 class Grant:
     """What one pod is allowed for the time being."""
 
-    cpu_milli: int | None = None  # while it is suppressed
+    quota_milli: int | None = None  # while it is suppressed
     cpus: Cpus | None = None  # while it is pinned, or kept off the CPUs of pods that are
-    stretch: float = 1.0  # its quota as a multiple of its limit, while it bursts
+    burst_factor: float = 1.0  # its quota as a multiple of its limit, while it bursts

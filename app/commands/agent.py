@@ -12,7 +12,7 @@ import uvloop
 
 from agent.daemon import Options, run_agent
 from agent.kernel.host import Host, open_host
-from agent.server import parse_address
+from agent.reporting.server import parse_address
 from app.logs import configure_logs
 from app.options import Kubeconfig
 from sublet.cluster.api import connect

@@ -8,7 +8,7 @@ import pytest
 
 from agent.daemon import Agent, Options
 from agent.kernel.host import open_host
-from agent.residents import read_resident
+from agent.pods import read_bound_pod
 from agent.view import View
 from sublet.cluster.policy import POLICY_KEY
 from sublet.model.objects import ConfigMap, NodeObject, PodObject
@@ -21,7 +21,7 @@ def no_core_scheduling(command, pid):
 
 
 class LocalAgent:
-    """The agent's parts in this process. The test feeds their watches; only the keeper runs by itself."""
+    """The agent's parts in this process. The test feeds their watches; only the reconciler runs by itself."""
 
     def __init__(self, host, prctl):
         self.host = host
@@ -37,14 +37,14 @@ class LocalAgent:
             self.tell(pod)
         await self.view.start()
         self.status = Agent(None, self.kernel, self.view, Options("node", self.host.root / "state")).status
-        self.keeper = self.status.keeper
+        self.reconciler = self.status.reconciler
 
     def label(self, **labels):
         self._nodes.put("node", msgspec.convert(node_manifest(labels=labels), NodeObject))
 
     def tell(self, pod):
-        resident = read_resident(msgspec.convert(pod, PodObject))
-        self._pods.put(resident.pod.key, resident)
+        bound = read_bound_pod(msgspec.convert(pod, PodObject))
+        self._pods.put(bound.pod.key, bound)
         return pod
 
     def place(self, pod):
@@ -71,8 +71,8 @@ class LocalAgent:
             assert not differences()
 
     async def sweep(self):
-        await self.keeper.sweep()
-        await asyncio.sleep(0.01)  # the keeper's turn
+        await self.reconciler.sweep()
+        await asyncio.sleep(0.01)  # the reconciler's turn
 
     async def suppresses(self, condition):
         """Meters and suppresses, at the real loops' pace, until the condition holds."""
@@ -88,7 +88,7 @@ class LocalAgent:
         await eventually(step)
 
     def _sample(self):
-        self.status.meter.sample(self.keeper.occupants.values())
+        self.status.meter.sample(self.reconciler.pods.values())
 
     def _suppress(self):
         self.status.suppressor.step(time.monotonic())
@@ -101,7 +101,7 @@ async def start_agent():
     async def start(host, *pods, prctl=no_core_scheduling):
         agent = LocalAgent(host, prctl)
         await agent.start(pods)
-        agent.task = asyncio.create_task(agent.keeper.run())
+        agent.task = asyncio.create_task(agent.reconciler.run())
         started.append(agent)
         return agent
 

@@ -9,7 +9,7 @@ import pytest
 from prometheus_client import REGISTRY
 from structlog.testing import capture_logs
 
-from agent.journal import Journal
+from agent.enforcement.journal import Journal
 from agent.kernel import files
 from agent.kernel.knobs import Knob
 from agent.view import View
@@ -49,7 +49,7 @@ async def test_batch_gets_its_values_in_any_layout(tmp_path, start_agent, versio
     await agent.holds(host.cgroup(etl), values[version])
     await agent.holds(host.cgroup(etl, "app"), values[version])
     assert (agent.kernel.layout.version, agent.kernel.layout.driver) == (version, driver)
-    assert agent.keeper.phase is Phase.ENFORCING
+    assert agent.reconciler.phase is Phase.ENFORCING
 
 
 async def test_one_container_without_a_limit_leaves_the_pod_without_one(host, start_agent):
@@ -117,7 +117,7 @@ async def test_v1_leaves_the_runtime_time_to_read_its_own_weight_back(tmp_path, 
     await agent.holds(cgroups[0], {"cpu.shares": 1024})
 
     with monkeypatch.context() as patch:
-        patch.setattr("agent.enforcer._READ_BACK_SECONDS", 3600)
+        patch.setattr("agent.enforcement.writer._READ_BACK_SECONDS", 3600)
         for cgroup in cgroups:
             host.write(cgroup, "cpu.shares", 2)
         host.write(cgroups[0], "cpu.cfs_quota_us", -1)
@@ -163,7 +163,7 @@ async def test_memory_qos_and_burst_follow_the_policy(host, start_agent):
     await agent.holds(host.cgroup(web, "app"), {"memory.min": GIB // 2, "cpu.max.burst": 200000})
     await agent.holds(host.group("burstable"), {"memory.min": GIB // 2})
     await agent.holds(host.cgroup(etl, "app"), {"memory.high": 2 * GIB, "cpu.max.burst": 0})
-    agent.keeper.stretch({web["metadata"]["uid"]: 1.5})
+    agent.reconciler.set_burst_factors({web["metadata"]["uid"]: 1.5})
     await agent.holds(host.cgroup(web, "app"), {"cpu.max": "300000 100000"})
 
     agent.set_policy()
@@ -196,25 +196,25 @@ async def test_a_tenant_gains_nothing_by_what_it_writes_about_itself(host, start
     await eventually(lambda: [host.oom_score(pod) for pod in (etl, mid, sneaked)] == [850, 700, 850])
     await agent.holds(host.cgroup(mid), {"cpu.weight": 39, "cpu.max.burst": 0})
     await agent.holds(host.cgroup(sneaked), {"cpu.weight": 1})
-    assert agent.keeper.occupants[etl["metadata"]["uid"]].pod.tier is Tier.BATCH
+    assert agent.reconciler.pods[etl["metadata"]["uid"]].pod.tier is Tier.BATCH
 
 
 async def test_a_static_pod_is_found_under_its_hash(host, start_agent):
     static = resident("static", annotations={"kubernetes.io/config.mirror": "a" * 32})
     running = host.start(static | {"metadata": static["metadata"] | {"uid": "a" * 32}})
     agent = await start_agent(host, running | {"metadata": static["metadata"]})
-    assert agent.keeper.occupants["a" * 32].pod.name == "static"
+    assert agent.reconciler.pods["a" * 32].pod.name == "static"
 
 
 async def test_a_force_deleted_pod_stays_limited_and_is_then_forgotten(host, start_agent):
     etl = host.start(resident("etl", Tier.BATCH, cpu_limit="1"))
     agent = await start_agent(host, etl)
     agent.delete(etl)
-    await eventually(lambda: agent.keeper.occupants[etl["metadata"]["uid"]].deleted)
+    await eventually(lambda: agent.reconciler.pods[etl["metadata"]["uid"]].deleted)
     host.write(host.cgroup(etl), "cpu.max", "max 100000")
     await agent.holds(host.cgroup(etl), {"cpu.max": "100000 100000"})
     host.stop(etl)
-    await eventually(lambda: not agent.keeper.occupants and not agent.kernel.tree.pods)
+    await eventually(lambda: not agent.reconciler.pods and not agent.kernel.tree.pods)
 
 
 async def test_features_that_are_off_write_nothing(host, start_agent):
@@ -225,9 +225,9 @@ async def test_features_that_are_off_write_nothing(host, start_agent):
     before = host.contents()
     for pod in pods:
         agent.tell(pod)
-    await eventually(lambda: len(agent.keeper.occupants) == len(pods))
+    await eventually(lambda: len(agent.reconciler.pods) == len(pods))
     assert host.contents() == before
-    assert agent.keeper.phase is Phase.UNPROTECTED
+    assert agent.reconciler.phase is Phase.UNPROTECTED
 
 
 async def test_a_value_that_the_kernel_refuses_is_reported_and_retried(host, start_agent):
@@ -236,15 +236,15 @@ async def test_a_value_that_the_kernel_refuses_is_reported_and_retried(host, sta
     limit.unlink()
     limit.symlink_to("/dev/full")
     agent = await start_agent(host, etl)
-    while not agent.keeper.problems:
+    while not agent.reconciler.problems:
         await agent.sweep()
-    assert agent.keeper.problems == [
+    assert agent.reconciler.problems == [
         "the kernel refuses memory.max for pod default/etl: No space left on device"
     ]
     limit.unlink()
     limit.write_text("max")
     await agent.holds(host.cgroup(etl), {"memory.max": GIB})
-    assert agent.keeper.problems == []
+    assert agent.reconciler.problems == []
 
 
 async def test_a_pod_already_over_a_limit_that_v1_will_not_set_is_evicted(tmp_path, start_agent, monkeypatch):
@@ -270,13 +270,13 @@ async def test_everything_is_undone_after_a_crash(tmp_path, start_agent, version
     before = host.contents()
     first = await start_agent(host, *pods)
     first.set_policy(cpu_burst_config={"policy": "auto"})
-    first.keeper.hold_back({pod["metadata"]["uid"]: 100 for pod in pods[2:]}, None)
+    first.reconciler.suppress({pod["metadata"]["uid"]: 100 for pod in pods[2:]}, None)
     await first.holds(host.cgroup(pods[0]), {"cpu.max.burst" if version == 2 else "cpu.cfs_burst_us": 200000})
     first.task.cancel()
 
     second = await start_agent(host, *pods)
     second.label(**{EXCLUDE_LABEL: "true"})
-    await eventually(lambda: second.keeper.phase is Phase.RESTORED)
+    await eventually(lambda: second.reconciler.phase is Phase.RESTORED)
     assert host.contents() == before
 
 
@@ -286,10 +286,10 @@ async def test_restoring_says_that_it_waits_for_the_cgroup_of_a_deleted_pod(host
     agent = await start_agent(host)
     agent.label(**{EXCLUDE_LABEL: "true"})
     await agent.sweep()
-    assert agent.keeper.phase is Phase.RESTORING
-    assert etl["metadata"]["uid"] in agent.keeper.problems[0]
+    assert agent.reconciler.phase is Phase.RESTORING
+    assert etl["metadata"]["uid"] in agent.reconciler.problems[0]
     host.stop(etl)
-    await eventually(lambda: agent.keeper.phase is Phase.RESTORED)
+    await eventually(lambda: agent.reconciler.phase is Phase.RESTORED)
 
 
 async def test_state_of_format_1_is_read(tmp_path, monkeypatch):
@@ -299,5 +299,5 @@ async def test_state_of_format_1_is_read(tmp_path, monkeypatch):
     assert Journal(state / "claims").slots == {"1234": {("kubepods/besteffort/pod1234", Knob.QUOTA)}}
     view = View(None, "node", state)
     await view.start()
-    assert view.residents["1234"].pod.cpu_milli == 500
+    assert view.pods["1234"].pod.cpu_milli == 500
     assert view.thresholds.memory_evict_threshold_percent == 75

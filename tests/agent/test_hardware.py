@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from agent.features import Feature
 from agent.kernel import processes
 from agent.kernel.topology import Core, format_cpus, parse_cpus
-from agent.values.pinning import Wish, pick, pin
+from agent.values.pinning import PinRequest, pick, pin
 from sublet.model.report import PodSample, Support, Usage
 from sublet.model.tiers import QoS, Tier
 from tests.support.hosts import StandInHost, resident
@@ -31,14 +31,14 @@ def test_cpus_come_as_whole_cores_of_one_numa_node():
 
 @given(st.lists(st.integers(1, 9), max_size=6), st.integers(0, 5))
 def test_pins_never_overlap_leave_a_shared_cpu_and_stay_put(counts, leaver):
-    wishes = [Wish(str(number), QoS.LSE, count, frozenset()) for number, count in enumerate(counts)]
-    pins = pin(wishes, CORES, CPUS)
+    requests = [PinRequest(str(number), QoS.LSE, count, frozenset()) for number, count in enumerate(counts)]
+    pins = pin(requests, CORES, CPUS)
     taken = [cpu for cpus in pins.own.values() for cpu in cpus]
     assert len(taken) == len(set(taken)) < len(CPUS)
     assert all(len(cpus) == counts[int(uid)] for uid, cpus in pins.own.items())
     staying = {uid: cpus for uid, cpus in pins.own.items() if uid != str(leaver)}
     assert (
-        pin([Wish(uid, QoS.LSE, len(cpus), cpus) for uid, cpus in staying.items()], CORES, CPUS).own
+        pin([PinRequest(uid, QoS.LSE, len(cpus), cpus) for uid, cpus in staying.items()], CORES, CPUS).own
         == staying
     )
 
@@ -67,7 +67,7 @@ async def test_lse_runs_alone_and_lsr_shares_only_with_be(tmp_path, start_agent,
         await agent.holds(host.cgroup(pod, level), {"cpuset.cpus": cpus})
 
     agent.place(pinned("greedy", "LSE", "6"))
-    assert "too few are left" in (await eventually(lambda: agent.keeper.problems))[0]
+    assert "too few are left" in (await eventually(lambda: agent.reconciler.problems))[0]
 
 
 @pytest.mark.parametrize(("request_cores", "limit_cores"), [("1500m", "1500m"), ("1", "4")])
@@ -86,7 +86,7 @@ async def test_ls_load_is_measured_against_the_cpus_that_pinning_leaves(tmp_path
     lsr, web = host.start(pinned("lsr", "LSR", "6")), host.start(resident("web"))
     agent = await start_agent(host, lsr, web)
     agent.set_policy(resource_threshold_config={"cpuEvictTimeWindowSeconds": 0})
-    pod = agent.keeper.occupants[web["metadata"]["uid"]].pod
+    pod = agent.reconciler.pods[web["metadata"]["uid"]].pod
     agent.status.meter.pods[pod.uid] = PodSample(pod, Usage(1900))
     await agent.status.evictor.step()
     assert [(each.reason, each.percent) for each in agent.status.evictor.pressure.sustained] == [
@@ -100,7 +100,7 @@ async def test_the_static_cpu_manager_is_left_to_its_job(tmp_path, start_agent, 
     lse = host.start(pinned("lse", "LSE", "2"))
     host.write(host.cgroup(lse, "app"), "cpuset.cpus", "1,5")
     before = host.contents()
-    status = (await start_agent(host, lse)).keeper.features[Feature.CPU_PINNING]
+    status = (await start_agent(host, lse)).reconciler.features[Feature.CPU_PINNING]
     assert status.state is Support.OFF
     assert "static CPU manager" in status.cause
     assert host.contents() == before

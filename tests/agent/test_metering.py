@@ -24,7 +24,7 @@ async def test_page_cache_is_not_memory_in_use_and_evicts_nobody(tmp_path, start
             host.write(cgroup, usage_file, 15 * GIB)
             host.write(cgroup, "memory.stat", stat.format(cache_bytes))
         for _ in range(2):
-            agent.status.meter.sample(agent.keeper.occupants.values())
+            agent.status.meter.sample(agent.reconciler.pods.values())
         with capture_logs() as logs:
             await agent.status.evictor.step()
         return [log["pod"] for log in logs if log["event"] == "would evict"]

@@ -24,7 +24,7 @@ def tenant(uid, tier=Tier.BATCH, cpu=0, memory=1, *, ls=False, **fields):
 
 
 def node(*tenants, cpu=0, memory=0, **fields):
-    """Of 100 milli-cores and 100 bytes, so that amounts are percentages."""
+    """Of 100 millicores and 100 bytes, so that amounts are percentages."""
     return Load(100, 100, cpu, memory, tenants, **fields)
 
 

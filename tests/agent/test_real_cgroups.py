@@ -26,8 +26,8 @@ async def test_a_pod_and_its_container_are_lowered_and_raised_in_the_order_allow
     agent = await start_agent(host)
     etl = agent.place(resident("etl", Tier.BATCH, cpu_limit="2"))
     await agent.holds(host.cgroup(etl, "app"), {"cpu.cfs_quota_us": 200000, "cpu.shares": 1024})
-    for allowance, quota in (({etl["metadata"]["uid"]: 100}, "10000"), ({}, "200000")):
-        agent.keeper.hold_back(allowance, None)
+    for quota_milli, quota in (({etl["metadata"]["uid"]: 100}, "10000"), ({}, "200000")):
+        agent.reconciler.suppress(quota_milli, None)
         assert [host.read(host.cgroup(etl, name), "cpu.cfs_quota_us") for name in (None, "app")] == [
             quota
         ] * 2
@@ -38,7 +38,7 @@ async def test_a_pod_and_its_container_are_lowered_and_raised_in_the_order_allow
 async def test_a_suppressed_pod_can_still_start_a_container_with_a_native_limit(host, start_agent):
     free = host.start(resident("free", Tier.FREE, cpu_limit="2"))
     agent = await start_agent(host, free)
-    agent.keeper.hold_back({free["metadata"]["uid"]: 100}, None)
+    agent.reconciler.suppress({free["metadata"]["uid"]: 100}, None)
     assert host.read(host.cgroup(free, "app"), "cpu.cfs_quota_us") == "10000"
     host.make(host.cgroup(free, "restarted"))
     host.write(host.cgroup(free, "restarted"), "cpu.cfs_quota_us", 200000)  # EINVAL under a lower pod quota
@@ -98,4 +98,4 @@ async def test_waiting_for_a_cpu_is_measured_without_psi(host, start_agent):
     for _ in range(len(agent.kernel.cpus) + 2):
         host.run(host.cgroup(web, "app"), *SPIN)
     gauge = HarmGauge(agent.kernel)
-    await eventually(lambda: gauge.worst(agent.keeper.occupants.values(), time.monotonic())[0] > 1)
+    await eventually(lambda: gauge.worst(agent.reconciler.pods.values(), time.monotonic())[0] > 1)

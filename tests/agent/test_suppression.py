@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.annotations import PREFIX, asks_of
+from agent.annotations import PREFIX, annotations_of
 from agent.suppression.control import STEP_SECONDS, Backoff, follow_harm, follow_threshold
-from agent.suppression.shares import Claim, apportion
+from agent.suppression.shares import Demand, apportion
 from agent.suppression.terms import floor_milli, terms_of
-from agent.values.bursts import next_stretches
+from agent.values.bursts import next_burst_factors
 from sublet.model.policy.burst import BurstMode, BurstPolicy
 from sublet.model.policy.thresholds import AnnotationBounds, SuppressPolicy, Thresholds
 from sublet.model.report import NodeUsage, PodSample, Sample, Usage
@@ -73,7 +73,7 @@ def test_a_be_pods_floor(idle, policy_cores, floor):
 
 @pytest.mark.parametrize("text", ["0.7", "nan%", "-5%", "170%", "high", "", "9" * 10_000])
 def test_a_mistaken_annotation_is_ignored_and_corrected(text):
-    asks = asks_of(asking(cpuSuppressThreshold=text))
+    asks = annotations_of(asking(cpuSuppressThreshold=text))
     assert asks.threshold_percent is None
     assert asks.mistakes[0].endswith("is ignored; write it like 70%")
 
@@ -120,14 +120,14 @@ def test_the_adaptive_policy_stops_cutting_where_cuts_stop_helping():
 
 
 def test_cpu_is_taken_in_proportion_to_use():
-    claims = [Claim("a", 3000, False, 1000, 20, NODE), Claim("b", 1000, False, 1000, 20, NODE)]
-    assert apportion(2000, claims) == pytest.approx({"a": 1500, "b": 500}, abs=1)
+    demands = [Demand("a", 3000, False, 1000, 20, NODE), Demand("b", 1000, False, 1000, 20, NODE)]
+    assert apportion(2000, demands) == pytest.approx({"a": 1500, "b": 500}, abs=1)
 
 
 def test_a_newcomer_comes_to_its_fair_share():
     shares = {"old": 2000, "new": 20}
     for _ in range(10):
-        shares = apportion(2000, [Claim(uid, used, True, 1000, 20, NODE) for uid, used in shares.items()])
+        shares = apportion(2000, [Demand(uid, used, True, 1000, 20, NODE) for uid, used in shares.items()])
     assert shares == pytest.approx({"old": 1000, "new": 1000}, rel=0.05)
 
 
@@ -141,29 +141,29 @@ amounts = st.integers(0, 64_000)
     ),
 )
 def test_shares_keep_their_bounds_and_add_up(total, fields):
-    claims = [Claim(str(number), *each) for number, each in enumerate(fields)]
-    shares = apportion(total, claims)
-    assert all(min(each.floor, each.limit) <= shares[each.uid] <= each.limit for each in claims)
-    least, most = sum(each.least_use for each in claims), sum(each.limit for each in claims)
+    demands = [Demand(str(number), *each) for number, each in enumerate(fields)]
+    shares = apportion(total, demands)
+    assert all(min(each.floor, each.limit) <= shares[each.uid] <= each.limit for each in demands)
+    least, most = sum(each.least_use for each in demands), sum(each.limit for each in demands)
     expected, unused_floors = (
         min(max(total, least), most),
-        sum(each.floor - each.least_use for each in claims),
+        sum(each.floor - each.least_use for each in demands),
     )
-    assert 0.99 * expected - len(claims) <= sum(shares.values()) <= expected + unused_floors
+    assert 0.99 * expected - len(demands) <= sum(shares.values()) <= expected + unused_floors
 
 
 def test_idle_pods_keep_their_floors_at_no_cost_to_a_busy_one():
-    idle = [Claim(str(number), 0, False, 1000, 20, NODE) for number in range(50)]
-    shares = apportion(600, [Claim("busy", 1000, True, 1000, 20, NODE), *idle])
+    idle = [Demand(str(number), 0, False, 1000, 20, NODE) for number in range(50)]
+    shares = apportion(600, [Demand("busy", 1000, True, 1000, 20, NODE), *idle])
     assert (shares["0"], shares["busy"]) == (20, pytest.approx(600, rel=0.05))
 
 
 def test_a_throttled_pods_quota_grows_only_while_the_node_has_room():
     pod, policy = make_pod(), BurstPolicy(policy=BurstMode.BOTH)
 
-    def after(stretch, node_milli):
+    def after(burst_factor, node_milli):
         sample = Sample(0, 1, NodeUsage(production=Usage(node_milli)), [PodSample(pod, Usage(), 0.5)])
-        return next_stretches({pod.uid: stretch}, sample, NODE, policy).get(pod.uid, 1)
+        return next_burst_factors({pod.uid: burst_factor}, sample, NODE, policy).get(pod.uid, 1)
 
     assert [after(1, 1000), after(2.9, 1000), after(2, 4800), after(2, 6000), after(1.1, 6000)] == [
         1.2,
@@ -223,7 +223,7 @@ async def test_pressure_on_an_ls_pod_engages_the_default_policy(tmp_path, start_
     agent = await start_agent(host, web, etl)
     node, load = Loaded(agent), {host.cgroup(web): 2, host.cgroup(etl): 6}
     for _ in range(2):
-        agent.status.meter.sample(agent.keeper.occupants.values())
+        agent.status.meter.sample(agent.reconciler.pods.values())
     node.run(5, load)
     assert agent.status.suppressor.report is None
     for stalled in (300_000, 600_000):
@@ -240,7 +240,7 @@ async def test_an_idle_pod_under_suppression_is_not_starved(tmp_path, start_agen
     web, etl = host.start(resident("web")), host.start(resident("etl", Tier.BATCH))
     agent = await start_agent(host, web, etl)
     agent.set_policy(resource_threshold_config={"cpuSuppressPolicy": policy, "cpuEvictTimeWindowSeconds": 0})
-    pod = agent.keeper.occupants[etl["metadata"]["uid"]].pod
+    pod = agent.reconciler.pods[etl["metadata"]["uid"]].pod
     agent.status.meter.pods[pod.uid] = PodSample(pod, Usage(used_milli))
     Loaded(agent).run(1, {host.cgroup(web): 6, host.cgroup(etl): 0.002})
     assert agent.status.suppressor.report is not None

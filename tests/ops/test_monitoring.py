@@ -77,7 +77,7 @@ def prometheus(cluster, tmp_path_factory):
     ]
     config = {"scrape_configs": jobs, "rule_files": [str(FOLDER / "alerts.yaml")]}
     with running_prometheus(tmp_path_factory.mktemp("prometheus"), config) as server:
-        wait_until(lambda: len(query(server, "up == 1")) == 2, "both scrapes")
+        wait_until(lambda: len(query(server, "up == 1")) == 2, "cpu_and_memory scrapes")
         yield server
 
 
@@ -92,7 +92,7 @@ def query(server, expression, **at):
 def test_every_panel_has_data_and_every_selector_selects(prometheus):
     selectors = {found for text in (*ALERTS.values(), *PANELS) for found in SELECTOR.findall(text)}
     selectors.remove("sublet_agent_be_limit_cores")  # only while BE pods are suppressed
-    assert '"sublet_agent_be_limit_cores"' in (ROOT / "agent/metrics.py").read_text()
+    assert '"sublet_agent_be_limit_cores"' in (ROOT / "agent/reporting/metrics.py").read_text()
     for expression in (*selectors, *PANELS):
         wait_until(lambda expression=expression: query(prometheus, expression), expression)
 

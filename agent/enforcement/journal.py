@@ -7,7 +7,7 @@ import msgspec
 import structlog
 
 from agent.kernel.knobs import Knob
-from agent.state import complaint, remove, write_atomically
+from agent.state_dir import complaint, remove, write_atomically
 
 Slot = tuple[str, Knob]  # a cgroup's knob
 

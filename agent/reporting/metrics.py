@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from agent.residents import Occupant
-from agent.status import Status
+from agent.pods import RunningPod
+from agent.reporting.status import Status
 from sublet.model.pressure import PressureReason
 from sublet.model.report import NodeUsage, Phase, PodSample
 from sublet.model.tiers import QoS, Tier
@@ -47,7 +47,7 @@ class NodeCollector(Collector):
         status = self._status
         phase = GaugeMetricFamily("sublet_agent_phase", "1 for the agent's phase", labels=["phase"])
         for each in Phase:
-            phase.add_metric([each], each is status.keeper.phase)
+            phase.add_metric([each], each is status.reconciler.phase)
         features = GaugeMetricFamily(
             "sublet_agent_feature", "1 for each feature's state", labels=["feature", "state"]
         )
@@ -93,8 +93,8 @@ class NodeCollector(Collector):
         gauges = [GaugeMetricFamily(name, text, labels=names) for name, text in _POD_GAUGES.items()]
         idle_milli = max(self._status.host.cpu_milli - usage.total.cpu_milli, 0)
         be_milli = (usage.mid_be + usage.batch + usage.free).cpu_milli
-        for occupant, sample in self._status.measured():
-            pod = occupant.pod
+        for running, sample in self._status.measured():
+            pod = running.pod
             values = [
                 sample.usage.cpu_milli / 1000,
                 sample.usage.memory_bytes,
@@ -104,18 +104,18 @@ class NodeCollector(Collector):
             ]
             if not pod.is_production:
                 values += self._tier_values(
-                    occupant, sample, idle_milli + (0 if occupant.best_effort else be_milli)
+                    running, sample, idle_milli + (0 if running.best_effort else be_milli)
                 )
             # A deleted pod's successor may have its name, and the two would be one series.
-            for gauge, value in zip(gauges, () if occupant.deleted else values, strict=False):
+            for gauge, value in zip(gauges, () if running.deleted else values, strict=False):
                 if value is not None:
                     gauge.add_metric([pod.namespace, pod.name, pod.tier, pod.qos], value)
         yield from gauges
 
     def _tier_values(
-        self, occupant: Occupant, sample: PodSample, obtainable_milli: int
+        self, running: RunningPod, sample: PodSample, obtainable_milli: int
     ) -> list[float | None]:
-        pod, used, limit = occupant.pod, sample.usage, self._status.cpu_limit_milli(occupant)
+        pod, used, limit = running.pod, sample.usage, self._status.cpu_limit_milli(running)
         available = used.cpu_milli + obtainable_milli
         return [
             limit and limit / 1000,

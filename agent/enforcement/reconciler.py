@@ -6,15 +6,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
 
-from agent.annotations import asks_of
-from agent.cpusets import Cpusets
-from agent.enforcer import Enforcer
+from agent.annotations import annotations_of
+from agent.enforcement.cpusets import Cpusets
+from agent.enforcement.weight_formula import WeightFormula
+from agent.enforcement.writer import Writer
 from agent.features import Feature, feature_statuses
 from agent.kernel.host import Host
 from agent.kernel.knobs import KNOB_OF_FILE, Knob
+from agent.pods import RunningPod, join_cgroups
 from agent.reasons import AgentReason
-from agent.residents import Occupant, occupant_of
-from agent.runtime import WeightFormula
 from agent.values.plans import plan_groups, plan_pod, resctrl_shares
 from agent.values.rules import Grant, Rules
 from agent.view import View
@@ -28,18 +28,18 @@ _PAUSE_SECONDS = 0.01  # lets a burst of events become one pass
 _ATTEMPTS_BEFORE_REPORTING = 3
 
 
-class Keeper:
-    def __init__(self, host: Host, view: View, enforcer: Enforcer, events: Events) -> None:
-        self.occupants: dict[str, Occupant] = {}  # by the UID in their cgroups' names
+class Reconciler:
+    def __init__(self, host: Host, view: View, writer: Writer, events: Events) -> None:
+        self.pods: dict[str, RunningPod] = {}  # by the UID in their cgroups' names
         self.revision = 0  # rises whenever they or the policy change
         self.features: dict[Feature, FeatureStatus] = {}
-        self.allowances: Mapping[str, int] = {}  # of suppressed pods, by pod UID
-        self.stretches: Mapping[str, float] = {}
-        self.cpusets = Cpusets(host, enforcer.journal)
+        self.quotas: Mapping[str, int] = {}  # of suppressed pods, by pod UID
+        self.burst_factors: Mapping[str, float] = {}
+        self.cpusets = Cpusets(host, writer.journal)
         self.rules = Rules(
             frozenset(), view.qos, view.burst, host.layout.version == 1, self.cpusets.all, host.memory_bytes
         )
-        self._host, self._view, self._enforcer, self._events = host, view, enforcer, events
+        self._host, self._view, self._writer, self._events = host, view, writer, events
         self._obstacles: dict[Knob, str | None] = {}
         self._formula = WeightFormula(host.knobs)
         self._resctrl_problem: str | None = None
@@ -55,8 +55,8 @@ class Keeper:
 
     @property
     def phase(self) -> Phase:
-        if self._view.standing_down:
-            left = self._enforcer.journal.slots or self._resctrl_problem or self.rules.active or self._backlog
+        if self._view.restore_cause:
+            left = self._writer.journal.slots or self._resctrl_problem or self.rules.active or self._backlog
             return Phase.RESTORING if left else Phase.RESTORED
         guarded = {Feature.TIER_CPU, Feature.TIER_MEMORY} <= self.rules.active
         return Phase.ENFORCING if guarded else Phase.UNPROTECTED
@@ -64,33 +64,33 @@ class Keeper:
     @property
     def problems(self) -> list[str]:
         refused = {
-            f"the kernel refuses {knob} for {self._name_of(refusal.owner)}: {refusal.cause}"
-            for (_, knob), refusal in self._enforcer.refusals.items()
-            if refusal.attempts >= _ATTEMPTS_BEFORE_REPORTING
+            f"the kernel refuses {knob} for {self._name_of(failure.owner)}: {failure.cause}"
+            for (_, knob), failure in self._writer.failures.items()
+            if failure.attempts >= _ATTEMPTS_BEFORE_REPORTING
         }
-        others = (self._host.tree.problem, self._enforcer.journal.problem, self._resctrl_problem)
-        orphans = self._enforcer.journal.slots.keys() - self.occupants.keys() - {_GROUPS}
+        others = (self._host.tree.problem, self._writer.journal.problem, self._resctrl_problem)
+        orphans = self._writer.journal.slots.keys() - self.pods.keys() - {_GROUPS}
         unrestored = [
             f"values remain in the cgroup of pod {uid}, which has left the API; the kubelet will remove it"
-            for uid in sorted(orphans if self._view.standing_down else ())
+            for uid in sorted(orphans if self._view.restore_cause else ())
         ]
         return [*filter(None, others), *self.cpusets.problems, *sorted(refused), *unrestored]
 
     def can_narrow_cpus(self) -> bool:
         return not (self._obstacles[Knob.CPUSET] or self.cpusets.obstacle)
 
-    def hold_back(self, allowances: Mapping[str, int], cpu_count: int | None) -> None:
+    def suppress(self, quotas: Mapping[str, int], cpu_count: int | None) -> None:
         """Give BE pods these quotas, or this many CPUs, before returning."""
-        before, self.allowances = self.allowances, allowances
+        before, self.quotas = self.quotas, quotas
         moved = self.cpusets.narrow_be(cpu_count)
-        for uid, each in self.occupants.items():
-            if each.best_effort and (moved or before.get(each.pod.uid) != allowances.get(each.pod.uid)):
+        for uid, each in self.pods.items():
+            if each.best_effort and (moved or before.get(each.pod.uid) != quotas.get(each.pod.uid)):
                 self._converge(uid, changes_only=True)
 
-    def stretch(self, stretches: Mapping[str, float]) -> None:
-        changed = {uid for uid, _ in self.stretches.items() ^ stretches.items()}
-        self.stretches = stretches
-        self._backlog.update(uid for uid, each in self.occupants.items() if each.pod.uid in changed)
+    def burst_factor(self, burst_factors: Mapping[str, float]) -> None:
+        changed = {uid for uid, _ in self.burst_factors.items() ^ burst_factors.items()}
+        self.burst_factors = burst_factors
+        self._backlog.update(uid for uid, each in self.pods.items() if each.pod.uid in changed)
         self._hurry(())
 
     async def run(self) -> None:
@@ -113,9 +113,9 @@ class Keeper:
             self._unswept = list(self._host.tree.pods)
         count = max(math.ceil(len(self._host.tree.pods) / _SWEEP_STEPS), 2)
         due, self._unswept = self._unswept[:count], self._unswept[count:]
-        self._enforcer.journal.catch_up()
+        self._writer.journal.catch_up()
         self._replan_due = True
-        self._hurry([*due, *(refusal.owner for refusal in self._enforcer.refusals.values())])
+        self._hurry([*due, *(failure.owner for failure in self._writer.failures.values())])
 
     def _wake_for_news(self, loop: asyncio.AbstractEventLoop, descriptor: int) -> None:
         loop.remove_reader(descriptor)  # it stays readable until the pass has drained it
@@ -123,7 +123,7 @@ class Keeper:
 
     def _hurry(self, uids: Iterable[str]) -> None:
         self._urgent.update(uid for uid in uids if uid != _GROUPS)
-        if self._urgent or self._backlog or self._replan_due or self._enforcer.postponed:
+        if self._urgent or self._backlog or self._replan_due or self._writer.postponed:
             self._wake.set()
 
     def _policy_changed(self) -> None:
@@ -134,49 +134,49 @@ class Keeper:
     def _rescan(self) -> None:
         tree = self._host.tree
         self._obstacles = {knob: self._host.knobs.obstacle(knob) for knob in Knob}
-        self._urgent |= tree.rescan() | (self._enforcer.journal.slots.keys() - tree.pods.keys() - {_GROUPS})
+        self._urgent |= tree.rescan() | (self._writer.journal.slots.keys() - tree.pods.keys() - {_GROUPS})
 
     def _pass(self) -> None:
         changes = self._host.tree.drain()
         urgent, self._urgent = self._urgent | changes.pods, set()
         for uid in urgent:
-            self._admit(uid)
+            self._refresh(uid)
         if urgent or self._replan_due:
             self._replan()
         for uid in (*urgent, *islice(self._backlog - urgent, _PODS_PER_PASS)):
             self._backlog.discard(uid)
             self._converge(uid)
         written = {(cgroup, KNOB_OF_FILE[file]) for cgroup, file in changes.written if file in KNOB_OF_FILE}
-        for slot in written | self._enforcer.postponed:
-            self._enforcer.repair(slot)
+        for slot in written | self._writer.postponed:
+            self._writer.repair(slot)
         self._hurry(())
 
-    def _admit(self, uid: str) -> None:
+    def _refresh(self, uid: str) -> None:
         """Join what the API and the tree say of one pod. A force-deleted pod stays until its cgroup goes."""
-        group, before = self._host.tree.refresh(uid), self.occupants.get(uid)
+        group, before = self._host.tree.refresh(uid), self.pods.get(uid)
         if group is None:
-            self.occupants.pop(uid, None)
-            self._enforcer.forget(uid)
-        elif resident := self._view.residents.get(uid):
-            self.occupants[uid] = occupant_of(resident, group)
+            self.pods.pop(uid, None)
+            self._writer.forget(uid)
+        elif bound := self._view.pods.get(uid):
+            self.pods[uid] = join_cgroups(bound, group)
         elif before is not None:
-            self.occupants[uid] = occupant_of(before.resident, group, deleted=True)
-        after = self.occupants.get(uid)
+            self.pods[uid] = join_cgroups(before.bound, group, deleted=True)
+        after = self.pods.get(uid)
         self.revision += after != before
-        self.cpusets.survey(uid, after)
+        self.cpusets.detect_cpu_manager(uid, after)
         if after is None:
             return
         if not self.rules.v1:
             self._formula.learn_from(after)
         if before is None or before.pod.annotations != after.pod.annotations:
-            for mistake in asks_of(after.pod).mistakes:
+            for mistake in annotations_of(after.pod).mistakes:
                 self._events.record(Subject.pod(after.pod), AgentReason.BAD_ANNOTATION, mistake, warning=True)
 
     def _replan(self) -> None:
-        view, occupants = self._view, self.occupants.values()
+        view, running_pods = self._view, self.pods.values()
         self._replan_due = False
         self.features = feature_statuses(
-            view.qos, view.burst, view.thresholds, self._obstacles, view.standing_down
+            view.qos, view.burst, view.thresholds, self._obstacles, view.restore_cause
         )
         if self.cpusets.obstacle:
             self.features[Feature.CPU_PINNING] = FeatureStatus(Support.OFF, self.cpusets.obstacle)
@@ -185,36 +185,36 @@ class Keeper:
             active=frozenset(name for name, each in self.features.items() if each.state is Support.ACTIVE),
             qos=view.qos,
             burst=view.burst,
-            has_tier_pods=any(not each.pod.is_production for each in occupants),
+            has_tier_pods=any(not each.pod.is_production for each in running_pods),
             curved_weights=self._formula.curved,
         )
-        if self.cpusets.repin(occupants, rules.active) or rules != self.rules:
+        if self.cpusets.repin(running_pods, rules.active) or rules != self.rules:
             self.rules = rules
             self.revision += 1
-            self._backlog.update(self.occupants)
+            self._backlog.update(self.pods)
             suppressing, narrowed = Feature.SUPPRESSION in rules.active, self.cpusets.be_cpus
-            self.allowances = self.allowances if suppressing else {}
+            self.quotas = self.quotas if suppressing else {}
             self.cpusets.narrow_be(
                 len(narrowed) if narrowed and suppressing and self.can_narrow_cpus() else None
             )
         self._converge_resctrl()
-        self._enforcer.converge(_GROUPS, *plan_groups(occupants, rules, self._host.layout))
+        self._writer.converge(_GROUPS, *plan_groups(running_pods, rules, self._host.layout))
 
     def _converge_resctrl(self) -> None:
         self._resctrl_problem = None
         try:
-            if not self._enforcer.dry_run and not self._obstacles[Knob.RESCTRL_GROUP]:
+            if not self._writer.dry_run and not self._obstacles[Knob.RESCTRL_GROUP]:
                 self._host.resctrl.converge(resctrl_shares(self.rules))
         except OSError as error:
             self._resctrl_problem = f"cannot set up the resctrl groups: {error.strerror}"
 
     def _converge(self, uid: str, *, changes_only: bool = False) -> None:
-        if occupant := self.occupants.get(uid):
-            pod_uid = occupant.pod.uid
+        if running := self.pods.get(uid):
+            pod_uid = running.pod.uid
             grant = Grant(
-                self.allowances.get(pod_uid), self.cpusets.cpus_for(occupant), self.stretches.get(pod_uid, 1)
+                self.quotas.get(pod_uid), self.cpusets.cpus_for(running), self.burst_factors.get(pod_uid, 1)
             )
-            self._enforcer.converge(uid, *plan_pod(occupant, self.rules, grant), changes_only=changes_only)
+            self._writer.converge(uid, *plan_pod(running, self.rules, grant), changes_only=changes_only)
 
     def _name_of(self, owner: str) -> str:
-        return f"pod {self.occupants[owner].pod.key}" if owner in self.occupants else owner
+        return f"pod {self.pods[owner].pod.key}" if owner in self.pods else owner

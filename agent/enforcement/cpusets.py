@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 
+from agent.enforcement.journal import Journal
 from agent.features import Feature
-from agent.journal import Journal
 from agent.kernel import files
 from agent.kernel.host import Host
 from agent.kernel.knobs import Knob
 from agent.kernel.topology import Cpus, parse_cpus
-from agent.residents import Occupant
-from agent.values.pinning import Pins, Wish, pick, pin
+from agent.pods import RunningPod
+from agent.values.pinning import PinRequest, Pins, pick, pin
 from sublet.model.pods import Pod
 from sublet.model.tiers import CPU, QoS
 
@@ -35,29 +35,29 @@ class Cpusets:
     def obstacle(self) -> str | None:
         return "the kubelet's static CPU manager assigns the CPUs here" if self._managed_elsewhere else None
 
-    def survey(self, uid: str, occupant: Occupant | None) -> None:
+    def detect_cpu_manager(self, uid: str, running: RunningPod | None) -> None:
         """A container has a cpuset of its own, and not from us, only under a CPU manager."""
         self._managed_elsewhere.discard(uid)
-        if occupant is not None:
+        if running is not None:
             read, ours = self._host.knobs.read, self._journal.slots.get(uid, ())
-            for cgroup in occupant.named:
+            for cgroup in running.named:
                 own = (cgroup, Knob.CPUSET) not in ours and read(cgroup, Knob.CPUSET)
-                if own and own != read(occupant.group.path, Knob.CPUSET):
+                if own and own != read(running.group.path, Knob.CPUSET):
                     self._managed_elsewhere.add(uid)
 
-    def repin(self, occupants: Collection[Occupant], active: frozenset[Feature]) -> bool:
+    def repin(self, running_pods: Collection[RunningPod], active: frozenset[Feature]) -> bool:
         """Whether any pod's CPUs have changed."""
         # Not before a container has started, which shows whether a CPU manager is at work.
         asking = [
             each
-            for each in occupants
+            for each in running_pods
             if _wants_own_cpus(each.pod)
             and (each.named or each.pod.uid in self.pins.own)
             and Feature.CPU_PINNING in active
         ]
         asking.sort(key=lambda each: (each.pod.created_at, each.pod.uid))
-        wishes = [Wish(e.pod.uid, e.pod.qos, e.pod.cpu_milli // 1000, self._held(e)) for e in asking]
-        before, self.pins = self.pins, pin(wishes, self._host.cores, self.all)
+        requests = [PinRequest(e.pod.uid, e.pod.qos, e.pod.cpu_milli // 1000, self._held(e)) for e in asking]
+        before, self.pins = self.pins, pin(requests, self._host.cores, self.all)
         self.problems = [
             f"pod {each.pod.key} runs on the shared CPUs: too few are left to give it its own"
             for each in asking
@@ -74,14 +74,14 @@ class Cpusets:
             self.be_cpus = pick(self._host.cores, shared if count <= len(shared) else pool, count)
         return self.be_cpus != before
 
-    def cpus_for(self, occupant: Occupant) -> Cpus | None:
-        if occupant.best_effort:
+    def cpus_for(self, running: RunningPod) -> Cpus | None:
+        if running.best_effort:
             return self.be_cpus or self.pins.be_pool
-        return self.pins.own.get(occupant.pod.uid, self.pins.ls_pool)
+        return self.pins.own.get(running.pod.uid, self.pins.ls_pool)
 
-    def _held(self, occupant: Occupant) -> Cpus:
+    def _held(self, running: RunningPod) -> Cpus:
         """After a restart the kernel says where a pod was pinned, so that it need not move."""
-        if occupant.pod.uid in self.pins.own:
-            return self.pins.own[occupant.pod.uid]
-        cgroup = next(iter(occupant.named)) if self._host.layout.version == 1 else occupant.group.path
+        if running.pod.uid in self.pins.own:
+            return self.pins.own[running.pod.uid]
+        cgroup = next(iter(running.named)) if self._host.layout.version == 1 else running.group.path
         return parse_cpus(self._host.knobs.read(cgroup, Knob.CPUSET))

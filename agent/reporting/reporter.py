@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import msgspec
 import structlog
 
-from agent.status import Status
+from agent.reporting.status import Status
 from sublet.cluster.api import Api
 from sublet.cluster.errors import ApiError
 from sublet.cluster.reports import read_report, write_report
@@ -28,7 +28,7 @@ class Reporter:
         self._suppressed = False
         self._reported_at = self._retry_at = -math.inf
         self._jitter = 1.0
-        self._cpu_used = dict.fromkeys(NodeUsage.__struct_fields__, 0.0)  # milli-core seconds, unreported
+        self._cpu_used = dict.fromkeys(NodeUsage.__struct_fields__, 0.0)  # millicore seconds, unreported
         self._seconds = 0.0
 
     def observe(self, sample: Sample) -> None:
@@ -62,7 +62,7 @@ class Reporter:
     def _news(self) -> object:
         status, evictor = self._status, self._status.evictor
         hot = [shortage.reason for shortage in evictor.pressure.sustained]
-        return status.keeper.phase, hot, evictor.cooling_until, status.features(), status.problems()
+        return status.reconciler.phase, hot, evictor.cooling_until, status.features(), status.problems()
 
     def _is_due(self, now: float) -> bool:
         status, age = self._status, now - self._reported_at
@@ -79,7 +79,7 @@ class Reporter:
         layout, evictor = status.host.layout, status.evictor
         report = NodeStatus(
             sampled_at=datetime.fromtimestamp(sample.taken_at, UTC),
-            phase=status.keeper.phase,
+            phase=status.reconciler.phase,
             usage=self._take_usage(sample),
             hot=tuple(shortage.reason for shortage in evictor.pressure.sustained),
             cooling_until=evictor.cooling_until,
@@ -87,7 +87,7 @@ class Reporter:
             pods=status.pod_reports(),
             evictions=tuple(evictor.recent),
             host=f"cgroup v{layout.version}, {layout.driver}",
-            static_cpu_manager=status.keeper.cpusets.obstacle is not None,
+            static_cpu_manager=status.reconciler.cpusets.obstacle is not None,
             features=status.features(),
             problems=status.problems(),
             history=status.history.summary(),

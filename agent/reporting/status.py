@@ -3,12 +3,12 @@
 import heapq
 from dataclasses import dataclass
 
-from agent.evictor import Evictor
+from agent.enforcement.reconciler import Reconciler
+from agent.eviction.evictor import Evictor
 from agent.history import History
-from agent.keeper import Keeper
 from agent.kernel.host import Host
 from agent.meter import Meter
-from agent.residents import Occupant
+from agent.pods import RunningPod
 from agent.suppression.suppressor import Suppressor
 from agent.values.limits import least, own_cpu_limit
 from agent.view import View
@@ -23,7 +23,7 @@ _MOST_PROBLEMS = 16
 class Status:
     host: Host
     view: View
-    keeper: Keeper
+    reconciler: Reconciler
     meter: Meter
     suppressor: Suppressor
     evictor: Evictor
@@ -36,27 +36,25 @@ class Status:
             pressure = FeatureStatus(
                 Support.UNSUPPORTED, "no PSI for cgroups; run-queue delay is used instead"
             )
-        return {name.value: status for name, status in self.keeper.features.items()} | {"psi": pressure}
+        return {name.value: status for name, status in self.reconciler.features.items()} | {"psi": pressure}
 
     def problems(self) -> tuple[str, ...]:
-        problems = (*self.view.problems, self.disk_problem, *self.history.problems, *self.keeper.problems)
+        problems = (*self.view.problems, self.disk_problem, *self.history.problems, *self.reconciler.problems)
         return tuple(dict.fromkeys(problem[:1024] for problem in problems if problem))[:_MOST_PROBLEMS]
 
-    def measured(self) -> list[tuple[Occupant, PodSample]]:
+    def measured(self) -> list[tuple[RunningPod, PodSample]]:
         samples = self.meter.pods
         return [
-            (each, samples[each.pod.uid])
-            for each in self.keeper.occupants.values()
-            if each.pod.uid in samples
+            (each, samples[each.pod.uid]) for each in self.reconciler.pods.values() if each.pod.uid in samples
         ]
 
-    def cpu_limit_milli(self, occupant: Occupant) -> int | None:
-        own = own_cpu_limit(occupant)
-        stretched = own and round(own * self.keeper.stretches.get(occupant.pod.uid, 1))
-        narrowed = self.keeper.cpusets.be_cpus if occupant.best_effort else None
+    def cpu_limit_milli(self, running: RunningPod) -> int | None:
+        own = own_cpu_limit(running)
+        stretched = own and round(own * self.reconciler.burst_factors.get(running.pod.uid, 1))
+        narrowed = self.reconciler.cpusets.be_cpus if running.best_effort else None
         return least(
             stretched,
-            self.keeper.allowances.get(occupant.pod.uid),
+            self.reconciler.quotas.get(running.pod.uid),
             1000 * len(narrowed) if narrowed else None,
         )
 
@@ -72,10 +70,10 @@ class Status:
         )
         return tuple({each.pod.uid: self._pod_report(each, sample) for each, sample in chosen}.values())
 
-    def _pod_report(self, occupant: Occupant, sample: PodSample) -> PodReport:
-        pod, limit = occupant.pod, self.cpu_limit_milli(occupant)
+    def _pod_report(self, running: RunningPod, sample: PodSample) -> PodReport:
+        pod, limit = running.pod, self.cpu_limit_milli(running)
         cause = ThrottleCause.LIMIT if sample.throttled_share else None
-        if occupant.best_effort and limit != own_cpu_limit(occupant):
+        if running.best_effort and limit != own_cpu_limit(running):
             cause = ThrottleCause.SUPPRESSED
         return PodReport(
             uid=pod.uid,

@@ -37,7 +37,7 @@ _STATIC_POD_HASH = re.compile(r"[0-9a-f]{32}")
 _DEFAULT_GRACE_SECONDS = 30
 
 
-class Resident(Struct, frozen=True):
+class BoundPod(Struct, frozen=True):
     pod: Pod
     cgroup_uid: str
     container_names: Mapping[str, str]  # by the runtime's id
@@ -46,7 +46,7 @@ class Resident(Struct, frozen=True):
     source: bytes  # enough of the API object to read it again; no environment, no foreign annotation
 
 
-def read_resident(source: PodObject) -> Resident:
+def read_bound_pod(source: PodObject) -> BoundPod:
     # What is dropped is often unique to a pod, and would fill the caches that replicas share.
     labels = {key: value for key, value in (source.metadata.labels or {}).items() if key in _LABELS_READ}
     spec = replace(source.spec, **_WITHOUT_PLACEMENT)
@@ -59,7 +59,7 @@ def read_resident(source: PodObject) -> Resident:
     statuses = (*(source.status.init_container_statuses or ()), *(source.status.container_statuses or ()))
     metadata = replace(source.metadata, annotations=kept, resource_version="")
     grace = source.spec.termination_grace_period_seconds
-    return Resident(
+    return BoundPod(
         pod=pod,
         cgroup_uid=mirrored if is_static else pod.uid,
         container_names={s.container_id.rpartition("/")[2]: s.name for s in statuses if s.container_id},
@@ -97,9 +97,9 @@ def _pod_limits(pod: Pod) -> Amounts:
 
 
 @dataclass(frozen=True, slots=True)
-class Occupant:
+class RunningPod:
     pod: Pod
-    resident: Resident
+    bound: BoundPod
     group: PodGroup
     named: Mapping[str, Container]  # by cgroup
     unnamed: tuple[str, ...]  # the sandbox's cgroup, and those of containers that are just starting
@@ -111,18 +111,18 @@ class Occupant:
 
     def expected(self) -> list[Container]:
         """The containers that an unnamed cgroup could turn out to be."""
-        running = {container.name for container in self.named.values()}
+        started = {container.name for container in self.named.values()}
         initialised = any(container.role is Role.MAIN for container in self.named.values())
         return [
             container
             for container in self.pod.footprint.containers
-            if container.name not in running and not (initialised and container.role is Role.INIT)
+            if container.name not in started and not (initialised and container.role is Role.INIT)
         ]
 
 
-def occupant_of(resident: Resident, group: PodGroup, *, deleted: bool = False) -> Occupant:
-    specs = {container.name: container for container in resident.pod.footprint.containers}
-    names = {**group.announced, **resident.container_names}
+def join_cgroups(bound: BoundPod, group: PodGroup, *, deleted: bool = False) -> RunningPod:
+    specs = {container.name: container for container in bound.pod.footprint.containers}
+    names = {**group.announced, **bound.container_names}
     named = {path: specs[names[id_]] for id_, path in group.containers.items() if names.get(id_) in specs}
     unnamed = tuple(path for id_, path in group.containers.items() if id_ not in names)
-    return Occupant(resident.pod, resident, group, named, unnamed, deleted)
+    return RunningPod(bound.pod, bound, group, named, unnamed, deleted)

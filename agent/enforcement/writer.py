@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import structlog
 from prometheus_client import Counter
 
-from agent.journal import Journal, Slot
+from agent.enforcement.journal import Journal, Slot
 from agent.kernel.knobs import Knob, Knobs, Value
 from agent.values.rules import Plan
 
@@ -20,17 +20,17 @@ _READ_BACK_SECONDS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
-class Refusal:
+class FailedWrite:
     owner: str
     errno: int | None
     cause: str
     attempts: int
 
 
-class Enforcer:
+class Writer:
     def __init__(self, knobs: Knobs, journal: Journal, *, dry_run: bool) -> None:
         self.journal, self.dry_run = journal, dry_run
-        self.refusals: dict[Slot, Refusal] = {}
+        self.failures: dict[Slot, FailedWrite] = {}
         self._knobs = knobs
         self._settled: dict[Slot, Value] = {}  # wanted, and either last seen in the kernel or postponed
         self._sightings: dict[Slot, tuple[str, float]] = {}  # another's value, and since when it is seen
@@ -41,12 +41,12 @@ class Enforcer:
         """Those to `repair` again in a moment."""
         return self._sightings.keys() & self._settled.keys()
 
-    def converge(self, owner: str, wanted: Plan, native: Plan, *, changes_only: bool = False) -> None:
-        """`native` covers every cgroup that the owner has now."""
+    def converge(self, owner: str, wanted: Plan, stock: Plan, *, changes_only: bool = False) -> None:
+        """`stock` covers every cgroup that the owner has now."""
         targets = {(cgroup, knob): value for cgroup in wanted for knob, value in wanted[cgroup].items()}
-        ours = {(c, knob) for (c, knob), value in targets.items() if value != native[c].get(knob, _UNSET)}
-        claimed = {(c, knob) for c, knob in self.journal.slots.get(owner, ()) if knob in native.get(c, ())}
-        undoing = {(c, knob): native[c][knob] for c, knob in claimed - targets.keys()}
+        ours = {(c, knob) for (c, knob), value in targets.items() if value != stock[c].get(knob, _UNSET)}
+        claimed = {(c, knob) for c, knob in self.journal.slots.get(owner, ()) if knob in stock.get(c, ())}
+        undoing = {(c, knob): stock[c][knob] for c, knob in claimed - targets.keys()}
         # On disk before it is in the kernel, and until it has left the kernel.
         self.journal.claim(owner, frozenset(claimed | ours))
 
@@ -58,11 +58,11 @@ class Enforcer:
         failed = [slot for slot in ordered if self._set(slot, work[slot], undoing=slot in undoing)]
         for slot in reversed(failed):
             if error := self._set(slot, work[slot], undoing=slot in undoing):
-                before = self.refusals.get(slot)
+                before = self.failures.get(slot)
                 attempts = before.attempts + 1 if before else 1
-                self.refusals[slot] = Refusal(owner, error.errno, error.strerror or str(error), attempts)
+                self.failures[slot] = FailedWrite(owner, error.errno, error.strerror or str(error), attempts)
 
-        pending = claimed & self.refusals.keys()
+        pending = claimed & self.failures.keys()
         self.journal.claim(owner, frozenset(ours | pending))
         self._keep(owner, targets.keys() | pending, undoing.keys() | self._slots.get(owner, set()))
 
@@ -80,7 +80,7 @@ class Enforcer:
         for slot in known - kept:
             self._settled.pop(slot, None)
             self._sightings.pop(slot, None)
-            self.refusals.pop(slot, None)
+            self.failures.pop(slot, None)
         self._slots[owner] = kept
         if not kept:
             del self._slots[owner]
@@ -118,5 +118,5 @@ class Enforcer:
             pass  # not made yet, or just removed; the tree will tell
         except OSError as error:
             return error
-        self.refusals.pop(slot, None)
+        self.failures.pop(slot, None)
         return None

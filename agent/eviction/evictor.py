@@ -10,14 +10,14 @@ from datetime import UTC, datetime, timedelta
 import structlog
 from prometheus_client import Counter
 
-from agent.enforcer import Enforcer
+from agent.enforcement.reconciler import Reconciler
+from agent.enforcement.writer import Writer
 from agent.features import Feature
-from agent.keeper import Keeper
 from agent.kernel.host import Host
 from agent.kernel.knobs import Knob
 from agent.meter import Meter
+from agent.pods import RunningPod
 from agent.reasons import AgentReason
-from agent.residents import Occupant
 from agent.suppression.suppressor import Suppressor
 from agent.view import View
 from sublet.cluster.api import Api
@@ -56,7 +56,7 @@ _LIMIT_ATTEMPTS = 5
 
 @dataclass(frozen=True, slots=True)
 class _Verdict:
-    occupant: Occupant
+    running: RunningPod
     reason: Reason
     message: str
     critical: bool  # it goes despite its budget, and despite the API server
@@ -77,8 +77,8 @@ class Evictor:
         api: Api | None,
         host: Host,
         view: View,
-        keeper: Keeper,
-        enforcer: Enforcer,
+        reconciler: Reconciler,
+        writer: Writer,
         meter: Meter,
         suppressor: Suppressor,
         events: Events,
@@ -87,18 +87,18 @@ class Evictor:
         self.pressure = Pressure()
         self.cooling_until: datetime | None = None
         self.recent: deque[EvictionReport] = deque(maxlen=8)
-        self._api, self._host, self._view, self._keeper = api, host, view, keeper
-        self._enforcer, self._meter, self._suppressor, self._events = enforcer, meter, suppressor, events
+        self._api, self._host, self._view, self._reconciler = api, host, view, reconciler
+        self._writer, self._meter, self._suppressor, self._events = writer, meter, suppressor, events
         self._notices: dict[str, _Notice] = {}
 
     async def step(self) -> None:
         now, policy = time.time(), self._view.thresholds
         if self.cooling_until and self.cooling_until.timestamp() <= now:
             self.cooling_until = None
-        if Feature.EVICTION not in self._keeper.rules.active:
+        if Feature.EVICTION not in self._reconciler.rules.active:
             self.pressure = Pressure()
             return
-        tenants = {e.pod.uid: e for e in self._keeper.occupants.values() if not e.pod.is_production}
+        tenants = {e.pod.uid: e for e in self._reconciler.pods.values() if not e.pod.is_production}
         self._notices = {uid: self._notices.get(uid) or _Notice() for uid in tenants}
         load = self._load(tenants, now)
         self.pressure = assess(load, policy, self.pressure, time.monotonic())
@@ -111,7 +111,7 @@ class Evictor:
         verdicts |= self._over_their_limits(load, tenants)
         await asyncio.gather(*map(self._carry_out, verdicts.values()))
 
-    def _load(self, tenants: dict[str, Occupant], now: float) -> Load:
+    def _load(self, tenants: dict[str, RunningPod], now: float) -> Load:
         host, policy, samples = self._host, self._view.thresholds, self._meter.pods
         memory = {uid: samples[uid].usage.memory_bytes for uid in tenants if uid in samples}
         used_bytes = self._used_bytes()
@@ -123,7 +123,7 @@ class Evictor:
             used_bytes = self._used_bytes()
         critical = 100 * used_bytes >= policy.memory_critical_percent * host.memory_bytes
         # Summed from the pods that are still here, so that an evicted pod's CPU leaves with it.
-        present = (samples.get(each.pod.uid) for each in self._keeper.occupants.values())
+        present = (samples.get(each.pod.uid) for each in self._reconciler.pods.values())
         system_milli = self._meter.latest.usage.system.cpu_milli if self._meter.latest else 0
         cpu_milli = system_milli + sum(sample.usage.cpu_milli for sample in present if sample)
         listed = [self._tenant(each, memory.get(uid, 0), critical, now) for uid, each in tenants.items()]
@@ -139,12 +139,12 @@ class Evictor:
         )
 
     def _shared_pool(self) -> Pool | None:
-        pins = self._keeper.cpusets.pins
+        pins = self._reconciler.cpusets.pins
         if pins.ls_pool is None:
             return None
         sharing = (
             self._meter.pods.get(each.pod.uid)
-            for each in self._keeper.occupants.values()
+            for each in self._reconciler.pods.values()
             if not each.best_effort and each.pod.uid not in pins.own
         )
         return Pool(1000 * len(pins.ls_pool), sum(sample.usage.cpu_milli for sample in sharing if sample))
@@ -154,10 +154,10 @@ class Evictor:
         pods = self._host.counters.working_set_bytes(self._host.layout.kubepods) or 0
         return max(self._host.counters.node_memory_bytes()[0], pods + self._view.reserved_bytes)
 
-    def _tenant(self, occupant: Occupant, memory_bytes: int, critical: bool, now: float) -> Tenant | None:
-        pod = occupant.pod
+    def _tenant(self, running: RunningPod, memory_bytes: int, critical: bool, now: float) -> Tenant | None:
+        pod = running.pod
         notice, sample = self._notices[pod.uid], self._meter.pods.get(pod.uid)
-        if (occupant.deleted or pod.finished) and notice.leaves_by is None:
+        if (running.deleted or pod.finished) and notice.leaves_by is None:
             notice.leaves_by = now
         deadline = min(filter(None, (notice.leaves_by, pod.deleted_at)), default=None)
         if deadline is not None and now > deadline + _TEARDOWN_SECONDS:
@@ -167,7 +167,7 @@ class Evictor:
         return Tenant(
             pod.uid,
             pod.tier,
-            occupant.best_effort,
+            running.best_effort,
             cpu_milli=sample.usage.cpu_milli if sample else 0,
             memory_bytes=memory_bytes,
             cpu_request_milli=pod.cpu_milli,
@@ -180,14 +180,14 @@ class Evictor:
         longest = self._view.thresholds.evict_max_grace_seconds
         return min(longest, _CRITICAL_GRACE_SECONDS) if critical else longest
 
-    def _over_their_limits(self, load: Load, tenants: dict[str, Occupant]) -> dict[str, _Verdict]:
+    def _over_their_limits(self, load: Load, tenants: dict[str, RunningPod]) -> dict[str, _Verdict]:
         """v1 will not set a memory limit that is exceeded already, where v2 would kill."""
         stubborn = {
-            refusal.owner
-            for (_, knob), refusal in self._enforcer.refusals.items()
+            failure.owner
+            for (_, knob), failure in self._writer.failures.items()
             if knob is Knob.MEMORY_MAX
-            and refusal.errno == errno.EBUSY
-            and refusal.attempts >= _LIMIT_ATTEMPTS
+            and failure.errno == errno.EBUSY
+            and failure.attempts >= _LIMIT_ATTEMPTS
         }
         return {
             each.uid: _Verdict(
@@ -201,10 +201,10 @@ class Evictor:
         }
 
     async def _carry_out(self, verdict: _Verdict) -> None:
-        pod = verdict.occupant.pod
+        pod = verdict.running.pod
         notice = self._notices[pod.uid]
         # A grace of zero would drop the pod from the API while its containers still run.
-        grace = max(min(verdict.occupant.resident.grace_seconds, self._longest_grace(verdict.critical)), 1)
+        grace = max(min(verdict.running.bound.grace_seconds, self._longest_grace(verdict.critical)), 1)
         if self._api is None:
             log.info("would evict", pod=pod.key, reason=str(verdict.reason), message=verdict.message)
             notice.leaves_by = time.time() + grace
@@ -231,19 +231,19 @@ class Evictor:
 
     def _kill(self, verdict: _Verdict) -> None:
         """The pod stays bound, and the kubelet restarts its containers after a back-off."""
-        self._notices[verdict.occupant.pod.uid].killed_until = time.time() + _KILL_SETTLE_SECONDS
+        self._notices[verdict.running.pod.uid].killed_until = time.time() + _KILL_SETTLE_SECONDS
         try:
-            for cgroup in verdict.occupant.named:
+            for cgroup in verdict.running.named:
                 self._host.processes.kill(cgroup)
         except PermissionError:
-            log.error("cannot kill; the agent needs CAP_KILL", pod=verdict.occupant.pod.key)
+            log.error("cannot kill; the agent needs CAP_KILL", pod=verdict.running.pod.key)
         else:
             self._record(
                 verdict, "killed", "its containers were killed, as the API server would not evict it"
             )
 
     def _record(self, verdict: _Verdict, how: str, deed: str) -> None:
-        pod, now = verdict.occupant.pod, datetime.now(UTC)
+        pod, now = verdict.running.pod, datetime.now(UTC)
         message = f"{deed}: {verdict.message}"
         EVICTIONS.labels(verdict.reason, pod.tier, how).inc()
         self._events.record(Subject.pod(pod), verdict.reason, message, warning=True)
