@@ -9,10 +9,10 @@ from markupsafe import Markup
 from app.charts import Line, line_chart
 from app.output import print_table
 from app.pages import write_page
-from sublet.capacity.forecast.arrays import DAY, HOUR, Floats, share
+from sublet.capacity.forecast.arrays import Floats, share
 from sublet.capacity.replay.run import DEFAULT_METHOD, METHODS, Replay
 from sublet.capacity.replay.summary import Amounts, MethodSummary, Percents, Summary
-from sublet.model.durations import format_duration
+from sublet.model.durations import DAY, HOUR, format_duration
 from sublet.model.quantity import approximate_bytes
 
 HEADERS = ("Method", "Reclaimed", "Violations", "Churn/h", "Mid offered", "Batch offered", "Evictions")
@@ -90,16 +90,11 @@ def _cells(method: MethodSummary) -> list[str]:
 
 def _tiles(summary: Summary) -> list[tuple[str, str]]:
     ours = summary.methods[DEFAULT_METHOD]
+    amount, percent = ours.reclaimed, ours.reclaimed_percent
     return [
-        (_cores(ours.reclaimed), f"reclaimed, {_percent(ours.reclaimed_percent.cpu, 0)} of requests"),
-        (
-            approximate_bytes(ours.reclaimed.memory_bytes),
-            f"reclaimed, {_percent(ours.reclaimed_percent.memory, 0)} of requests",
-        ),
-        (
-            _percent(ours.violations_percent.cpu, 2),
-            f"CPU violations, {100 * summary.risk:g}% allowed",
-        ),
+        (_cores(amount), f"reclaimed, {_percent(percent.cpu, 0)} of requests"),
+        (approximate_bytes(amount.memory_bytes), f"reclaimed, {_percent(percent.memory, 0)} of requests"),
+        (_percent(ours.violations_percent.cpu, 2), f"CPU violations, {100 * summary.risk:g}% allowed"),
         (f"{ours.evictions:,}", f"Mid evictions in {ours.mid_core_hours:,.0f} core-hours"),
     ]
 
@@ -125,7 +120,7 @@ def _pair(percents: Percents, digits: int) -> str:
 
 
 def _over_time(replay: Replay, title: str, unit: str, lines: list[tuple[str, Floats, str, int]]) -> Markup:
-    elapsed = replay.trace.times - replay.trace.times[0]
+    elapsed = replay.recording.times - replay.recording.times[0]
     x_label, x = ("days", elapsed / DAY) if elapsed[-1] > 2 * DAY else ("hours", elapsed / HOUR)
     drawn = [Line(label, x, y, style, colour) for label, y, style, colour in lines]
     return line_chart(title, drawn, x_label=x_label, y_label=unit)
@@ -152,21 +147,16 @@ def _cluster_chart(replay: Replay, resource: int) -> Markup:
 
 
 def _node_chart(replay: Replay, node: int) -> Markup:
-    return _usage_chart(replay, replay.trace.nodes[node], slice(node, node + 1), resource=0)
+    return _usage_chart(replay, replay.recording.nodes[node], slice(node, node + 1), resource=0)
 
 
 def _reclaimed_chart(replay: Replay, resource: int) -> Markup:
     outcomes = replay.outcomes
     requests = outcomes.requests[..., resource].sum(axis=1)
-    lines = [
-        (
-            method,
-            100 * share(outcomes.reclaimed(forecast)[..., resource].sum(axis=1), requests),
-            "solid",
-            at + 1,
-        )
-        for at, (method, forecast) in enumerate(zip(METHODS, replay.forecasts, strict=True))
-    ]
+    lines = []
+    for at, method in enumerate(METHODS):
+        reclaimed = outcomes.reclaimed(replay.forecasts[at])[..., resource].sum(axis=1)
+        lines.append((method, 100 * share(reclaimed, requests), "solid", at + 1))
     return _over_time(replay, f"{_RESOURCES[resource][0]} reclaimed", "% of requests", lines)
 
 

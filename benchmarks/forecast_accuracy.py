@@ -14,6 +14,7 @@ from benchmarks.usage_data import arguments, deal, load_pool, show
 from sublet.capacity.replay import koordinator
 from sublet.capacity.replay.forecasting import Forecasts
 from sublet.capacity.replay.scoring import Outcomes
+from sublet.model.durations import DAY
 from sublet.model.policy.colocation import ColocationPolicy, Method
 
 NODES = 32
@@ -60,7 +61,7 @@ def measure(pool, seed):
         score = outcomes.score(peaks)
         for name, pair in score._asdict().items():
             figures[horizon, name], figures[horizon, "memory", name] = pair
-    figures["first day"] = outcomes.violated(peaks)[pool.times < pool.times[0] + 86_400, :, 0].mean()
+    figures["first day"] = outcomes.violated(peaks)[pool.times < pool.times[0] + DAY, :, 0].mean()
     rule, risk = koordinators_rule(pool, pods, outcomes.usage), score.violations[0]
     theirs = outcomes.score(rule(koordinator.MARGIN))
     figures["their violations"], figures["their reclaimed"] = theirs.violations[0], theirs.reclaimed[0]

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.usage_data import arguments, show
-from sublet.capacity.replay.sample import sample_table
+from sublet.capacity.replay.generated import generated_table
 
 
 def write_copies(table, copies, path):
@@ -46,7 +46,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
         for path in options.files or [None]:
-            table = sample_table(300, days=30, seed=options.seed) if path is None else pq.read_table(path)
+            table = generated_table(300, days=30, seed=options.seed) if path is None else pq.read_table(path)
             print(f"{path or 'generated usage'}: {table.num_rows:,} samples")
             for copies in sorted({1, options.times}):
                 write_copies(table, copies, directory / "usage.parquet")

@@ -18,11 +18,11 @@ from sublet.capacity.placement import node_days, overloaded, placement_scores
 from sublet.capacity.profiles import SLOTS
 from sublet.capacity.replay import koordinator
 from sublet.capacity.replay.forecasting import Forecasts
+from sublet.capacity.replay.mid_pods import THRESHOLDS, victims
+from sublet.capacity.replay.recording import Pods
 from sublet.capacity.replay.scoring import WARM_UP_SECONDS, Outcomes
-from sublet.capacity.replay.tenants import THRESHOLDS, victims
-from sublet.capacity.replay.trace import Pods
 from sublet.model.policy.colocation import ColocationPolicy, Method
-from sublet.model.pressure import Tenant
+from sublet.model.pressure import TierPod
 from sublet.model.tiers import Tier
 
 NODES = 24
@@ -159,8 +159,8 @@ class Cluster:
         evicted = []
         for node in np.flatnonzero(pressed):
             here = np.flatnonzero(mid.node == node)
-            tenants = [Tenant(str(mid.id[at]), Tier.MID, False, *map(int, mid.usage[at])) for at in here]
-            evicted += [int(victim.uid) for victim in victims(NODE, load[node], tenants, self.pool.step_s)]
+            pods = [TierPod(str(mid.id[at]), Tier.MID, False, *map(int, mid.usage[at])) for at in here]
+            evicted += [int(victim.uid) for victim in victims(NODE, load[node], pods, self.pool.step_s)]
         self.node[evicted], self.waiting_since[evicted] = -1, step
         return len(evicted)
 

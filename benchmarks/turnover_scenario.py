@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.usage_data import NODE
+from sublet.model.durations import DAY
 
-DAY = 86_400
 PRODUCTION_SHARE = 0.85  # of the cluster's CPU, requested
 WORKLOAD_LIFE, ROLLOUT_EVERY, MID_LIFE = 14 * DAY, 3 * DAY, DAY / 4  # means
 MID_WORKLOADS = 60

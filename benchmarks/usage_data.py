@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sublet.capacity.replay.files import read_samples, samples_of
-from sublet.capacity.replay.sample import sample_table
-from sublet.capacity.replay.trace import DEFAULT_NODE_SIZE, Pods, build_trace
+from sublet.capacity.replay.files import columns_of, read_samples, samples_of
+from sublet.capacity.replay.generated import generated_table
+from sublet.capacity.replay.recording import DEFAULT_NODE_SIZE, Pods, build_recording
 
 NODE = np.array(DEFAULT_NODE_SIZE)
-NOMINAL_REQUEST = (4000.0, 16.0 * 2**30)  # for traces that have none
+NOMINAL_REQUEST = (4000.0, 16.0 * 2**30)  # for recordings that have none
 
 
 class Pool(NamedTuple):
@@ -33,11 +33,11 @@ def arguments(description):
 
 
 def load_pool(path):
-    samples = samples_of(sample_table(300, days=14)) if path is None else read_samples(path)
-    trace = build_trace(samples, request=NOMINAL_REQUEST)
-    usage = np.zeros((len(trace.times), len(trace.workloads), 2), np.float32)
+    samples = samples_of(columns_of(generated_table(300, days=14))) if path is None else read_samples(path)
+    recording = build_recording(samples, request=NOMINAL_REQUEST)
+    usage = np.zeros((len(recording.times), len(recording.workloads), 2), np.float32)
     requests, present = np.zeros(usage.shape[1:]), np.zeros(usage.shape[1])
-    for step, (_, pods) in enumerate(trace.steps()):
+    for step, (_, pods) in enumerate(recording.steps()):
         usage[step] = usage[step - 1]
         usage[step, pods.workload], requests[pods.workload] = pods.usage, pods.requests
         present[pods.workload] += 1
@@ -46,7 +46,7 @@ def load_pool(path):
         & ((usage[..., 0] > 0).mean(axis=0) > 0.5)
         & (requests <= NODE).all(axis=1)
     )
-    return Pool(trace.times, trace.step_s, usage[:, kept], requests[kept])
+    return Pool(recording.times, recording.step_s, usage[:, kept], requests[kept])
 
 
 def deal(pool, nodes, random, size=NODE):

@@ -14,20 +14,21 @@ from rich.progress import Progress
 
 from app.options import Format, Output
 from app.output import print_json
+from app.output_files import check_outputs
 from app.replay_report import print_summary, write_report
 from sublet.capacity.replay.prometheus import chunk_starts, fetch_samples
+from sublet.capacity.replay.recording import build_recording
 from sublet.capacity.replay.run import Replay, replay
-from sublet.capacity.replay.samples import Samples
+from sublet.capacity.replay.samples import Given, Samples
 from sublet.capacity.replay.summary import forecast_lines, summarize
-from sublet.capacity.replay.trace import Amount, build_trace
 from sublet.cluster.prometheus import Prometheus
 from sublet.model import quantity
-from sublet.model.durations import parse_duration
+from sublet.model.durations import DAY, parse_duration
 from sublet.model.errors import SubletError, quoted
 from sublet.model.policy.colocation import COLOCATION, ColocationPolicy
 
 _DEFAULTS = ColocationPolicy()
-_LONGEST_SINCE_SECONDS = 400 * 86_400
+_LONGEST_SINCE_SECONDS = 400 * DAY
 _Text = str | None
 
 
@@ -65,21 +66,19 @@ def command(
         raise SubletError(f"--risk is {risk:g}; give a share from 0.0001 to 0.5, such as 0.01 for 1%")
     settings = {"risk": risk, "horizon": horizon, "profilePeriod": profile_period}
     policy = COLOCATION.overlay(_DEFAULTS, settings, "replay")
-    node_size, request = (
-        _amount("--node-{}", node_cpu, node_memory),
-        _amount("--{}-request", cpu_request, memory_request),
-    )
-    _check_outputs(file, [path for path in (html, forecasts) if path is not None])
+    node_size = _given("--node-{}", node_cpu, node_memory)
+    request = _given("--{}-request", cpu_request, memory_request)
+    check_outputs([file] if file else [], [html, forecasts])
 
     if prometheus is None:
         source, samples = file.name if file else "generated sample", _from_file(file)
     else:
         client = Prometheus(prometheus, token)
         source, samples = client.address, asyncio.run(_from_prometheus(client, since, until, label or []))
-    trace = build_trace(samples, node_size, request)
-    del samples  # as large as the trace
-    with _progress("Replaying", len(trace.times)) as advance:
-        result = replay(trace, policy, advance)
+    recording = build_recording(samples, node_size, request)
+    del samples  # larger than all that follows
+    with _progress("Replaying", len(recording.times)) as advance:
+        result = replay(recording, policy, advance)
 
     summary = summarize(result)
     if output is Format.JSON:
@@ -94,11 +93,11 @@ def command(
 
 def _from_file(file: Path | None) -> Samples:
     try:
-        from sublet.capacity.replay.files import read_samples, samples_of
-        from sublet.capacity.replay.sample import sample_table
+        from sublet.capacity.replay.files import columns_of, read_samples, samples_of
+        from sublet.capacity.replay.generated import generated_table
     except ModuleNotFoundError as error:
         raise SubletError(f"replaying a file needs {error.name}; run `pip install pyarrow`") from error
-    return samples_of(sample_table()) if file is None else read_samples(file)
+    return samples_of(columns_of(generated_table())) if file is None else read_samples(file)
 
 
 async def _from_prometheus(client: Prometheus, since: str, until: _Text, labels: list[str]) -> Samples:
@@ -114,7 +113,7 @@ async def _from_prometheus(client: Prometheus, since: str, until: _Text, labels:
             return await fetch_samples(client, end - seconds, end, labels, advance)
 
 
-def _amount(option: str, cpu: _Text, memory: _Text) -> Amount:
+def _given(option: str, cpu: _Text, memory: _Text) -> Given:
     cpu_milli = None if cpu is None else quantity.milli(cpu)
     memory_bytes = None if memory is None else quantity.whole(memory)
     if cpu_milli == 0:
@@ -122,17 +121,6 @@ def _amount(option: str, cpu: _Text, memory: _Text) -> Amount:
     if memory_bytes is not None and memory_bytes < 2**20:
         raise SubletError(f"{option.format('memory')} is {memory} bytes; give a unit, like 16Gi")
     return cpu_milli, memory_bytes
-
-
-def _check_outputs(source: Path | None, outputs: list[Path]) -> None:
-    """Before the replay, so that a slip of the hand costs neither its time nor the input."""
-    taken = [] if source is None else [source.resolve()]
-    for path in outputs:
-        if path.resolve() in taken:
-            raise SubletError(f"{path} is named twice, and would be overwritten; choose another path")
-        if path.is_dir() or not path.parent.is_dir():
-            raise SubletError(f"cannot write {path}; name a file in a directory that exists")
-        taken.append(path.resolve())
 
 
 @contextmanager

@@ -8,7 +8,6 @@ import numpy as np
 import structlog
 
 from sublet.capacity.book import Book
-from sublet.capacity.forecast.arrays import DAY, HOUR
 from sublet.capacity.forecast.features import Outlooks
 from sublet.capacity.forecast.learner import Learner
 from sublet.capacity.inputs import Inputs, Report, calibration_name
@@ -16,6 +15,7 @@ from sublet.capacity.publisher import WRITES
 from sublet.capacity.survey import survey
 from sublet.capacity.workloads import Workloads
 from sublet.cluster.pacing import Pacer
+from sublet.model.durations import DAY, HOUR
 from sublet.model.errors import SubletError
 from sublet.model.history import Window
 from sublet.model.nodes import Node

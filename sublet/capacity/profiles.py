@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import DAY, Floats, Mask, Rows, sum_by_node
+from sublet.capacity.forecast.arrays import Floats, Mask, Rows, sum_by_node
+from sublet.model.durations import DAY
 
 SLOTS = 12  # the UTC day, in slots of two hours
 _HALF_LIFE_SECONDS = 3 * DAY

@@ -4,7 +4,10 @@ import re
 
 from sublet.model.errors import SubletError, quoted
 
-_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
+HOUR = 3600
+DAY = 24 * HOUR
+
+_SECONDS = {"d": DAY, "h": HOUR, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
 _TERM = r"(\d{1,12}(?:\.\d{1,12})?|\.\d{1,12}) ?(ms|us|µs|ns|[dhms])"
 
 

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sublet.capacity.forecast.arrays import DAY, HOUR
 from sublet.capacity.forecast.calibrated import (
     calibrated_peak,
     initial_calibration,
@@ -19,6 +18,7 @@ from sublet.capacity.forecast.learner import Learner
 from sublet.capacity.forecast.quantile import fit_quantile
 from sublet.capacity.forecast.simple import node_resource_peak, pod_profile_peak
 from sublet.capacity.forecast.sums import sum_profiles
+from sublet.model.durations import DAY, HOUR
 from sublet.model.outlook import FORECAST_VERSION, Calibration, Outlook
 
 HORIZON = 6 * HOUR

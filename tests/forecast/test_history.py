@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sublet.capacity.forecast.arrays import DAY, HOUR
 from sublet.capacity.forecast.features import Feature
 from sublet.capacity.forecast.history import NodeHistory, PodUsage
 from sublet.capacity.replay.forecasting import Agents
-from sublet.capacity.replay.trace import Pods
+from sublet.capacity.replay.recording import Pods
+from sublet.model.durations import DAY, HOUR
 
 MIDNIGHT = 20_000 * DAY
 HORIZON = 6 * HOUR

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import sync_playwright
 
-from sublet.capacity.forecast.arrays import DAY
-from sublet.capacity.replay.sample import sample_table
+from sublet.capacity.replay.generated import generated_table
+from sublet.model.durations import DAY
 from tests.support.programs import ROOT, SUBLET, program
 
 ODD_NODE = '=1+1,"<img src=x>'
@@ -38,7 +38,7 @@ def sample(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
-    table, path = sample_table(5, days=1), tmp_path_factory.mktemp("small") / "usage.csv"
+    table, path = generated_table(5, days=1), tmp_path_factory.mktemp("small") / "usage.csv"
     pyarrow.csv.write_csv(table.append_column("node", pa.array([ODD_NODE] * table.num_rows)), path)
     return path
 
@@ -68,7 +68,7 @@ def test_the_forecasts_file_is_what_was_scored(sample):
 
 def test_no_forecast_depends_on_a_later_sample(tmp_path):
     """Pods come and go and lack requests; then the future is cut off."""
-    table = sample_table(30, days=3).drop_columns("memory_request_bytes")
+    table = generated_table(30, days=3).drop_columns("memory_request_bytes")
     phase = pc.utf8_length(table["workload"]).to_numpy() * 20_000 + table["time_s"].to_numpy()
     table = table.filter(phase % 100_000 < 80_000)
     forecasts = []

@@ -109,6 +109,7 @@ def test_parquet_of_other_types_and_without_requests(tmp_path):
         (CLEAN.replace("0.5", "0,5"), "Expected 6 columns"),
         (f'{HEADER}\nweb,0,"1,250",1,1,1\n', "decimals or thousands"),
         (f"{HEADER}\nweb,01/02/2026 10:00,1,1,1,1\n", "day first or month first"),
+        (f"{HEADER}\nweb,2026-03-31 10:00,1,1,1,1\nweb,noon,1,1,1,1\n", "time_s holds 'noon'"),
         (CLEAN + SEMICOLONS, "Expected 6 columns"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         (CLEAN.replace("web", "café").encode("latin-1"), "UTF-8"),

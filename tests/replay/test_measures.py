@@ -1,13 +1,13 @@
-"""The baseline, the scores and the tenants, against figures worked out by hand."""
+"""The baseline, the scores and the Mid pods, against figures worked out by hand."""
 
 import numpy as np
 import pytest
 
-from sublet.capacity.forecast.arrays import DAY, HOUR
 from sublet.capacity.replay.koordinator import Histograms, KoordinatorForecast
+from sublet.capacity.replay.mid_pods import MidPods
+from sublet.capacity.replay.recording import Pods
 from sublet.capacity.replay.scoring import Outcomes
-from sublet.capacity.replay.tenants import Tenancy
-from sublet.capacity.replay.trace import Pods
+from sublet.model.durations import DAY, HOUR
 from sublet.model.policy.colocation import ColocationPolicy
 
 NODE = np.array([[32_000.0, 64.0 * 2**30]])
@@ -24,6 +24,13 @@ def test_the_histogram_agrees_with_a_weighted_percentile_of_all_samples():
         percentile = cpu[order[np.searchsorted(weights, 0.95 * weights[-1])]]
         found = histograms.add(now, np.array([[cpu[step], 1]]))[0, 0]
         assert found == pytest.approx(edges[np.searchsorted(edges, percentile)])
+
+
+def test_a_histogram_follows_its_pod_and_a_new_pod_inherits_nothing():
+    histograms = Histograms(2)
+    histograms.add(0, np.array([[9000.0, 1], [1000, 1]]))
+    histograms.rearrange(np.array([1, -1, -1]))
+    assert histograms.add(1, np.full((3, 2), 500.0))[:, 0] == pytest.approx([1000, 500, 500], rel=0.1)
 
 
 def test_koordinator_waits_a_day_for_each_new_pod():
@@ -56,14 +63,14 @@ def test_a_forecast_that_lends_nothing_is_not_violated():
     assert outcomes.score(by_step([100] * 4)).violations[0] == 0
 
 
-def test_tenants_fill_the_offer_and_leave_only_under_real_pressure():
-    tenancy, forecasts = Tenancy(NODE, 2, 300, ColocationPolicy()), np.array([NODE * (0.25, 0)] * 2)
-    leases = [
-        tenancy.step(300 * at, NODE * (busy, 0), NODE, forecasts)
+def test_mid_pods_fill_the_offer_and_leave_only_under_real_pressure():
+    mid_pods, forecasts = MidPods(NODE, 2, 300, ColocationPolicy()), np.array([NODE * (0.25, 0)] * 2)
+    steps = [
+        mid_pods.step(300 * at, NODE * (busy, 0), NODE, forecasts)
         for at, busy in enumerate([0.1, 0.25, 0.5, 0.5])
     ]
     # Ours: up to 83% of the CPU, less the forecast. Theirs: up to 65%, less the usage.
-    assert leases[1].mid_served[:, 0].tolist() == [18_000, 17_000]
-    assert leases[1].evictions.tolist() == [0, 0]
-    assert leases[2].evictions.tolist() == [8, 7]  # down to 83% of 32 cores
-    assert leases[3].evictions.tolist() == [0, 0]
+    assert steps[1].mid_served[:, 0].tolist() == [18_000, 17_000]
+    assert steps[1].evictions.tolist() == [0, 0]
+    assert steps[2].evictions.tolist() == [8, 7]  # down to 83% of 32 cores
+    assert steps[3].evictions.tolist() == [0, 0]

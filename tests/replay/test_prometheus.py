@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from sublet.capacity.replay.prometheus import fetch_samples
-from sublet.capacity.replay.trace import build_trace
+from sublet.capacity.replay.recording import build_recording
 from sublet.cluster.prometheus import Prometheus, PrometheusError, string_literal
 from sublet.model.errors import SubletError
 from tests.support.programs import ROOT, SUBLET, free_port
@@ -72,6 +72,7 @@ def server(tmp_path_factory):
                 series("kube_pod_status_phase", 0, namespace="shop", pod="db-0", phase="Failed"),
                 series("kube_node_status_allocatable", 8, node="one", resource="cpu"),
                 series("kube_node_status_allocatable", 32 * GIB, node="one", resource="memory"),
+                series("kube_node_status_allocatable", 4, exported_node="two", resource="cpu"),
             ]
         )
         yield server
@@ -83,11 +84,11 @@ async def fetch(url, labels=(f"cluster={CLUSTER}",)):
 
 
 async def test_production_pods_are_read_once_each_under_their_workloads(server):
-    trace = build_trace(await fetch(server.url))
-    assert trace.workloads == ["shop/Deployment/web", "shop/Pod/bare", "shop/StatefulSet/db"]
-    assert (trace.nodes, trace.node_size[0].tolist()) == (["one", "two"], [8000, 32 * GIB])
-    assert trace.times.tolist() == list(range(START, END + 1, 300))
-    (_, first), *_, (_, last) = trace.steps()
+    recording = build_recording(await fetch(server.url))
+    assert recording.workloads == ["shop/Deployment/web", "shop/Pod/bare", "shop/StatefulSet/db"]
+    assert (recording.nodes, recording.node_size[0].tolist()) == (["one", "two"], [8000, 32 * GIB])
+    assert recording.times.tolist() == list(range(START, END + 1, 300))
+    (_, first), *_, (_, last) = recording.steps()
     assert (first.node.tolist(), last.node.tolist()) == ([0, 1, 0], [1, 1, 0])
     assert last.usage.ravel().tolist() == pytest.approx([500, GIB, 100, GIB, 1000, GIB])
     assert last.requests.tolist() == [[2000, 2 * GIB], [0, 0], [4000, 4 * GIB]]
@@ -126,7 +127,7 @@ async def test_mistakes_are_named(server, path, label, message):
 
 async def test_instant_queries_and_refusals(server):
     async with Prometheus(server.url + "/") as prometheus:
-        query = f'kube_node_status_allocatable{{resource="cpu",cluster={string_literal(CLUSTER)}}}'
+        query = f'kube_node_status_allocatable{{node="one",resource="cpu",cluster={string_literal(CLUSTER)}}}'
         (found,) = await prometheus.query(query, at=END)
         assert (found.labels["node"], found.times.tolist(), found.values.tolist()) == ("one", [END], [8])
         with pytest.raises(PrometheusError, match="parse error"):

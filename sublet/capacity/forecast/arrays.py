@@ -9,9 +9,6 @@ Floats = NDArray[np.floating[Any]]
 Rows = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
-HOUR = 3600
-DAY = 24 * HOUR
-
 
 def sum_by_node(node_rows: Rows, amounts: Floats, nodes: int) -> Floats:
     """Add up the pods' amounts, [pod, resource], into [node, resource]."""

@@ -9,7 +9,9 @@ from sublet.capacity.forecast.sums import ProfileSums
 from sublet.model.outlook import FORECAST_VERSION, Calibration, ResourceCalibration
 
 INPUTS = len(Feature)
-SEEN_ELSEWHERE = Feature.USAGE  # usage is no input, so its column is free for this one
+# The model's inputs are the features, except that usage gives its column to this one: how much further the
+# workloads' profiles peak than this node has seen them peak.
+SEEN_ELSEWHERE = Feature.USAGE
 CORRECTION_RANGE = (-0.3, 1.0)  # the forecast is multiplied by e to this power
 
 
@@ -70,7 +72,5 @@ def _is_sound(saved: ResourceCalibration) -> bool:
 
 def risk_seen(calibration: Calibration) -> Floats:
     """For CPU and memory, the share of about the last week's forecasts that production outgrew."""
-    violations, windows = np.array(
-        [(r.violations, r.windows) for r in (calibration.cpu, calibration.memory)]
-    ).T
-    return share(violations, windows)
+    cpu, memory = calibration.cpu, calibration.memory
+    return share(np.array([cpu.violations, memory.violations]), np.array([cpu.windows, memory.windows]))

@@ -4,9 +4,10 @@ from collections import deque
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import DAY, Floats, Rows, share
+from sublet.capacity.forecast.arrays import Floats, Rows, share
 from sublet.capacity.forecast.features import Feature
 from sublet.capacity.forecast.quantile import fit_quantile
+from sublet.model.durations import DAY
 
 TRAINING_SECONDS = 14 * DAY
 MAX_EXAMPLES = 24_000
@@ -42,7 +43,7 @@ class Examples:
     def fit(self, quantile: float, prior: Floats) -> Floats:
         """The weights, [resource, input], that forecast this quantile of the peak."""
         inputs, peaks = (np.concatenate(column) for column in zip(*self._batches, strict=True))
-        # Overlapping windows of one node tell the same story, so together they count as one.
+        # Overlapping windows of one node hold the same peak, so together they count as one.
         stiffness = STIFFNESS * self._overlap
         return np.array(
             [

@@ -11,8 +11,8 @@ import numpy as np
 
 from sublet.capacity.forecast.arrays import Floats, Rows
 from sublet.capacity.forecast.features import Feature
-from sublet.capacity.forecast.hold import Hold
 from sublet.capacity.forecast.series import SLOTS, Series
+from sublet.capacity.forecast.slow_fall import SlowFall
 from sublet.model.outlook import FORECAST_VERSION, Outlook
 
 CHECKPOINT_VERSION: Final = 1
@@ -20,7 +20,7 @@ GONE_WORKLOADS_KEPT = 16  # for each node; bounds memory however many pods pass 
 RECENT_SECONDS = 60  # the usage reported is the highest of this long, so no sample escapes the calibration
 
 
-class Roster:
+class PodRows:
     """Gives each pod a row of a `Series`. A new pod starts with the past of its workload on that node."""
 
     def __init__(self, nodes: int) -> None:
@@ -86,8 +86,8 @@ class NodeHistory:
     """The last week of one node's production pods."""
 
     def __init__(self) -> None:
-        self._roster = Roster(nodes=1)
-        self._hold = Hold(nodes=1)
+        self._pod_rows = PodRows(nodes=1)
+        self._fall = SlowFall(nodes=1)
         self._row_of: dict[str, int] = {}
         self._rows: Rows = np.zeros(0, np.intp)
         self._usage: Floats = np.zeros((0, 2))
@@ -97,32 +97,32 @@ class NodeHistory:
     def observe(self, now: float, pods: Sequence[PodUsage]) -> None:
         """Take in a sample of all production pods; one that is not listed has left."""
         for uid in sorted(self._row_of.keys() - {pod.uid for pod in pods}):
-            self._roster.leave(self._row_of.pop(uid))
+            self._pod_rows.leave(self._row_of.pop(uid))
         for pod in pods:
             if pod.uid not in self._row_of:
-                self._row_of[pod.uid] = self._roster.arrive(0, pod.workload)
+                self._row_of[pod.uid] = self._pod_rows.arrive(0, pod.workload)
         self._rows = np.array([self._row_of[pod.uid] for pod in pods], np.intp)
         self._usage = np.array([pod.usage for pod in pods], float).reshape(-1, 2)
         self._requests = np.array([pod.requests for pod in pods], float).reshape(-1, 2)
-        self._roster.series.record(now, self._rows, self._usage)
+        self._pod_rows.series.record(now, self._rows, self._usage)
         while self._recent and not 0 <= now - self._recent[0][0] < RECENT_SECONDS:
             self._recent.popleft()
         self._recent.append((now, self._usage.sum(axis=0)))
 
     def outlook(self, horizon_s: float) -> Outlook:
         """The node's features as of the last sample."""
-        features = self._roster.series.features(self._rows, self._usage, self._requests, horizon_s)
+        features = self._pod_rows.series.features(self._rows, self._usage, self._requests, horizon_s)
         if self._recent:
             features[..., Feature.USAGE] = np.max([usage for _, usage in self._recent], axis=0)
-            features = self._hold.apply(self._recent[-1][0], features)
+            features = self._fall.apply(self._recent[-1][0], features)
         cpu, memory = np.rint(features[0]).astype(np.int64).tolist()
         return Outlook(FORECAST_VERSION, round(horizon_s), tuple(cpu), tuple(memory))
 
     def dump(self) -> bytes:
-        series = self._roster.series
+        series = self._pod_rows.series
         entries: list[tuple[str | None, str, int]] = [
-            *((None, workload, row) for workload, row in self._roster.gone[0].items()),
-            *((uid, self._roster.present[0][row], row) for uid, row in self._row_of.items()),
+            *((None, workload, row) for workload, row in self._pod_rows.gone[0].items()),
+            *((uid, self._pod_rows.present[0][row], row) for uid, row in self._row_of.items()),
         ]
         rows = [
             _SavedRow(
@@ -131,7 +131,7 @@ class NodeHistory:
             for uid, workload, row in entries
         ]
         saved = _Saved(
-            CHECKPOINT_VERSION, series.slot, rows, self._hold.at, self._hold.features.ravel().tolist()
+            CHECKPOINT_VERSION, series.slot, rows, self._fall.at, self._fall.features.ravel().tolist()
         )
         return zlib.compress(msgspec.msgpack.encode(saved), level=1)
 
@@ -145,15 +145,15 @@ class NodeHistory:
         if saved.version != CHECKPOINT_VERSION:
             raise ValueError(f"the usage history has version {saved.version}, not {CHECKPOINT_VERSION}")
         history = cls()
-        roster, series = history._roster, history._roster.series
+        pod_rows, series = history._pod_rows, history._pod_rows.series
         series.slot = saved.slot
-        history._hold.at, history._hold.features = saved.held_at, np.reshape(saved.held, (1, 2, len(Feature)))
-        rows = [roster.arrive(0, entry.workload) for entry in saved.rows]
+        history._fall.at, history._fall.features = saved.held_at, np.reshape(saved.held, (1, 2, len(Feature)))
+        rows = [pod_rows.arrive(0, entry.workload) for entry in saved.rows]
         for row, entry in zip(rows, saved.rows, strict=True):
             series.means[row] = np.frombuffer(entry.means, "<f4").reshape(2, SLOTS)
             series.observed_slots[row] = entry.observed_slots
             if entry.uid is None:
-                roster.leave(row)
+                pod_rows.leave(row)
             else:
                 history._row_of[entry.uid] = row
         return history

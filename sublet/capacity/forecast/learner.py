@@ -4,14 +4,15 @@ from collections import deque
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
-from sublet.capacity.forecast.arrays import DAY, HOUR, Floats, Rows
+from sublet.capacity.forecast.arrays import Floats, Rows
 from sublet.capacity.forecast.calibrated import CORRECTION_RANGE, INPUTS, model_inputs, usable_calibration
 from sublet.capacity.forecast.examples import Examples
 from sublet.capacity.forecast.features import Feature, Outlooks
 from sublet.capacity.forecast.sums import ProfileSums
 from sublet.capacity.forecast.windows import Windows
+from sublet.model.durations import DAY, HOUR
 from sublet.model.outlook import Calibration, ResourceCalibration
 
 WINDOWS_PER_HORIZON = 12
@@ -34,10 +35,11 @@ class Learner:
 
     def __init__(self, risk: float, horizon_s: float, saved: Calibration | None = None) -> None:
         self.calibration = usable_calibration(saved, risk, horizon_s)
-        self._weights, self._correction, self._windows_seen, self._violations_seen = (
-            np.array(pair, float)
-            for pair in zip(astuple(self.calibration.cpu), astuple(self.calibration.memory), strict=True)
-        )
+        resources = self.calibration.cpu, self.calibration.memory
+        self._weights: Floats = np.array([each.weights for each in resources], float)
+        self._correction: Floats = np.array([each.correction for each in resources], float)
+        self._windows_seen: Floats = np.array([each.windows for each in resources], float)
+        self._violations_seen: Floats = np.array([each.violations for each in resources], float)
         self._prior = self._weights  # after a restart, what was learnt stands in for the examples
         self._aim = AIM * risk
         self._horizon_s = horizon_s
@@ -112,7 +114,10 @@ class Learner:
         return counts
 
     def _recalibrate(self, windows: Floats) -> None:
-        """A window earns its allowance as it opens and is charged once outgrown, not at its end."""
+        """Raise the correction if there were more violations than aimed at, and lower it if fewer.
+
+        A window counts as it opens, and a violation as it happens, so the correction need not wait a horizon.
+        """
         excess = (self._violations - self._aim * windows) / np.maximum(windows, 1)
         step = CORRECTION_PER_HOUR * self._stride_s / HOUR * np.minimum(excess, WINDOWS_PER_HORIZON)
         self._correction = np.clip(self._correction + step, *CORRECTION_RANGE)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import DAY, HOUR, Floats, Rows, sum_by_node
+from sublet.capacity.forecast.arrays import Floats, Rows, sum_by_node
 from sublet.capacity.forecast.features import Feature
+from sublet.model.durations import DAY, HOUR
 
 SLOT_SECONDS = 300
 HOUR_SLOTS = HOUR // SLOT_SECONDS
@@ -138,7 +139,7 @@ class Series:
         cells[:-HOUR_SLOTS] = cells[HOUR_SLOTS:]
         young = (self.observed_slots > 0) & (self.observed_slots < DAY_SLOTS + HOUR_SLOTS)
         for row in np.flatnonzero(young & (self.node != NOWHERE)).tolist():
-            _imagine_past(self.means[row, :, :-HOUR_SLOTS], int(self.observed_slots[row]))
+            _fill_unseen_past(self.means[row, :, :-HOUR_SLOTS], int(self.observed_slots[row]))
         self._changed.update(range(self._nodes))
 
     def _summarize(self, node: int) -> None:
@@ -158,7 +159,7 @@ def _mean_and_variance(values: Floats) -> tuple[Floats, Floats]:
     return mean, np.vecdot(centred, centred) / values.shape[-1]
 
 
-def _imagine_past(past: Floats, seen: int) -> None:
+def _fill_unseen_past(past: Floats, seen: int) -> None:
     """Fill the time before a young pod's `seen` slots: with its mean at first, then with its first day."""
     unseen = past.shape[-1] - seen
     if seen < DAY_SLOTS:

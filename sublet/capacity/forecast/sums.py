@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import DAY, HOUR, Floats, Rows, sum_by_node
+from sublet.capacity.forecast.arrays import Floats, Rows, sum_by_node
+from sublet.model.durations import DAY, HOUR
 
 MATURE_SECONDS = 3 * DAY
 FIRST_DAY_DOUBT = 0.6  # a quiet night says little about the morning

@@ -20,7 +20,7 @@ class Windows:
     def __init__(self, windows: int) -> None:
         self.peak: Floats = np.zeros((windows, 0, 2))  # NaN where the node was not followed throughout
         self._requests: Floats = np.zeros((windows, 0, 2))
-        self._limit: Floats = np.zeros((windows, 0, 2))  # NaN once there is nothing more to outgrow
+        self._limit: Floats = np.zeros((windows, 0, 2))  # the forecast; NaN once it is outgrown or over
 
     def grow(self, nodes: int) -> None:
         """Add that many rows."""

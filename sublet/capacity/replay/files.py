@@ -14,8 +14,8 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from sublet.capacity.forecast.arrays import Floats, Mask
-from sublet.capacity.replay.samples import MAX_SAMPLES, MILLI, Names, Samples
-from sublet.capacity.replay.spelling import as_floats, read_numbers
+from sublet.capacity.replay.samples import MAX_SAMPLES, MILLI, Names, Samples, is_measured
+from sublet.capacity.replay.spelling import Columns, read_numbers
 from sublet.model.errors import SubletError, quoted
 
 USAGE = ("cpu_cores", "memory_bytes")
@@ -24,8 +24,13 @@ REQUIRED = ("workload", "time_s", *USAGE)
 MAX_CSV_BYTES = 8 * 2**30
 
 _NAMES = ("workload", "pod", "node")
-_LARGEST = {"time_s": 1e11} | dict.fromkeys((USAGE[0], REQUESTS[0]), 1e6)
-_LARGEST |= dict.fromkeys((USAGE[1], REQUESTS[1]), 2.0**50)
+_LARGEST = {  # a value above this is in another unit
+    "time_s": 1e11,
+    "cpu_cores": 1e6,
+    "cpu_request_cores": 1e6,
+    "memory_bytes": 2.0**50,
+    "memory_request_bytes": 2.0**50,
+}
 _COLUMNS = {name.replace("_", ""): name for name in (*_NAMES, *_LARGEST)}
 _SEPARATORS = ",;\t|"
 _HEAD_BYTES = 2**16
@@ -39,7 +44,7 @@ def read_samples(path: Path) -> Samples:
             raise SubletError("there is no such file; check the path")
         with pa.input_stream(path) as stream:
             head = stream.read(_HEAD_BYTES)
-        return samples_of(_parquet(path) if head.startswith(b"PAR1") else _csv(path, head))
+        return samples_of(columns_of(_parquet(path) if head.startswith(b"PAR1") else _csv(path, head)))
     except SubletError as error:
         raise SubletError(f"{path}: {error}") from error
     except (OSError, pa.ArrowException, csv.Error) as error:
@@ -49,43 +54,57 @@ def read_samples(path: Path) -> Samples:
         ) from error
 
 
-def samples_of(table: pa.Table) -> Samples:
-    """From a table whose columns have their proper names, and any type."""
-    names = {name: _names(table[name]) for name in _NAMES if name in table.column_names}
-    numbers = _numbers(table.drop_columns(list(names)))
-    for name, values in numbers.items():
+def samples_of(columns: Columns) -> Samples:
+    """From columns that have their proper names, and any type. Each is dropped once read, to save memory."""
+    names = {name: _names(columns.pop(name)) for name in _NAMES if name in columns}
+    texts = [name for name, column in columns.items() if not _is_numeric(column.type)]
+    columns |= read_numbers({name: columns.pop(name).cast(pa.string()) for name in texts})
+
+    def numbers(name: str) -> Floats:
+        values = _floats(columns.pop(name))
         lowest = -_LARGEST[name] if name == "time_s" else 0
         if len(wrong := np.flatnonzero((values < lowest) | (values > _LARGEST[name]))):
             raise SubletError(
                 f"{name} is {values[wrong[0]]:g} for workload {quoted(names['workload'][wrong[0]])}; "
                 "give seconds, cores and bytes, and no negative amount"
             )
+        return values
 
-    def amounts(columns: Sequence[str]) -> Floats:
-        pair = np.empty((table.num_rows, 2), np.float32)
-        for at, name in enumerate(columns):
-            pair[:, at] = numbers.pop(name, np.nan) * MILLI[at]
-        return pair
+    def amounts(pair: Sequence[str]) -> Floats:
+        both = np.empty((len(time_s), 2), np.float32)
+        for at, name in enumerate(pair):
+            np.multiply(numbers(name) if name in columns else np.nan, MILLI[at], out=both[:, at])
+            pa.default_memory_pool().release_unused()
+        return both
 
-    usage = amounts(USAGE)
-    measured = ~np.isnan(usage[:, 0] + usage[:, 1])
-    if (measured & np.isnan(numbers["time_s"])).any():
+    time_s = numbers("time_s")
+    usage, requests = amounts(USAGE), amounts(REQUESTS)
+    measured = is_measured(usage)
+    if (measured & np.isnan(time_s)).any():
         raise SubletError("a row has usage but no time_s; fill it in, or remove the row if it is a total")
     workload, pod, node = (_in_use(name, names.get(name), measured) for name in _NAMES)
     if workload is None:
         raise SubletError("no row has a workload, a CPU usage and a memory usage; there is nothing to replay")
-    return Samples(numbers["time_s"], workload, usage, amounts(REQUESTS), pod, node)
+    return Samples(time_s, workload, usage, requests, pod, node)
+
+
+def columns_of(table: pa.Table) -> Columns:
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
+def _refuse_too_many(rows: int) -> None:
+    if rows > MAX_SAMPLES:
+        raise SubletError(f"it has more than {MAX_SAMPLES:,} rows; replay a shorter time, or fewer nodes")
 
 
 def _parquet(path: Path) -> pa.Table:
     metadata = pyarrow.parquet.read_metadata(path)
-    if metadata.num_rows > MAX_SAMPLES:
-        raise SubletError(f"it has more than {MAX_SAMPLES:,} rows; replay a shorter time, or fewer nodes")
+    _refuse_too_many(metadata.num_rows)
     found = _recognised(metadata.schema.to_arrow_schema().names)
     file = pyarrow.parquet.ParquetFile(
         path, read_dictionary=[found[name] for name in _NAMES if name in found]
     )
-    return file.read(list(found.values())).rename_columns(list(found))
+    return file.read(list(found.values()), use_threads=False).rename_columns(list(found))
 
 
 def _csv(path: Path, head: bytes) -> pa.Table:
@@ -93,24 +112,14 @@ def _csv(path: Path, head: bytes) -> pa.Table:
         raise SubletError(f"it is larger than {MAX_CSV_BYTES >> 30} GiB; save it as Parquet")
     if b"\0" in head:
         raise SubletError("it is neither Parquet nor UTF-8 text; save it as CSV in UTF-8")
-    lines = islice(io.StringIO(head.decode("utf-8-sig", "replace"), newline=None), _LINES_ABOVE_HEADER)
-    candidates = [
-        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-        for number, line in enumerate(lines)
-        for separator in _SEPARATORS
-    ]
-    number, separator, header = max(
-        candidates,
-        key=lambda each: sum(_proper_name(cell) is not None for cell in each[2]),
-        default=(0, ",", []),
-    )
+    lines_above, separator, header = _find_header(head)
     found = _recognised(header)
     places = [str(header.index(cell)) for cell in found.values()]
     with pa.input_stream(path) as stream:
         reader = pyarrow.csv.open_csv(
             stream,
             pyarrow.csv.ReadOptions(
-                skip_rows=number + 1, column_names=[str(at) for at in range(len(header))]
+                skip_rows=lines_above + 1, column_names=[str(at) for at in range(len(header))]
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=True, invalid_row_handler=_skip_if_no_data
@@ -124,13 +133,25 @@ def _csv(path: Path, head: bytes) -> pa.Table:
         )
         batches, rows = [], 0
         for batch in reader:
-            if (rows := rows + batch.num_rows) > MAX_SAMPLES:
-                raise SubletError(
-                    f"it has more than {MAX_SAMPLES:,} rows; replay a shorter time, or fewer nodes"
-                )
+            _refuse_too_many(rows := rows + batch.num_rows)
             batches.append(batch)
     table = pa.Table.from_batches(batches, reader.schema).rename_columns(list(found))
     return _without_headers_and_total(table, found["time_s"])
+
+
+def _find_header(head: bytes) -> tuple[int, str, list[str]]:
+    """The number of the line, and the separator, that give the most column names; and that line's cells."""
+    lines = islice(io.StringIO(head.decode("utf-8-sig", "replace"), newline=None), _LINES_ABOVE_HEADER)
+    candidates = [
+        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
+        for number, line in enumerate(lines)
+        for separator in _SEPARATORS
+    ]
+    return max(
+        candidates,
+        key=lambda each: sum(_proper_name(cell) is not None for cell in each[2]),
+        default=(0, ",", []),
+    )
 
 
 def _without_headers_and_total(table: pa.Table, time_header: str) -> pa.Table:
@@ -187,15 +208,18 @@ def _in_use(name: str, column: Names | None, measured: Mask) -> Names | None:
     return Names(list(compress(column.names, used)), (np.cumsum(used, dtype=np.int32) - 1)[column.codes])
 
 
-def _numbers(table: pa.Table) -> dict[str, Floats]:
-    numbers: dict[str, Floats] = {}
-    texts = {}
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type):
-            per_second = np.timedelta64(1, "s") / np.timedelta64(1, column.type.unit)
-            numbers[name] = as_floats(column.cast(pa.int64())) / per_second
-        elif pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-            numbers[name] = as_floats(column)
-        else:
-            texts[name] = column.cast(pa.string())
-    return numbers | read_numbers(texts)
+def _is_numeric(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or _is_time(kind))
+
+
+def _is_time(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_duration(kind))
+
+
+def _floats(column: pa.ChunkedArray) -> Floats:
+    """NaN where it is empty. Times become seconds."""
+    if _is_time(column.type):
+        per_second = np.timedelta64(1, "s") / np.timedelta64(1, column.type.unit)
+        return _floats(column.cast(pa.int64())) / per_second
+    floats: Floats = column.cast(pa.float64(), safe=False).to_numpy()
+    return floats

@@ -5,13 +5,13 @@ import numpy as np
 from sublet.capacity.forecast.arrays import Floats, Rows
 from sublet.capacity.forecast.calibrated import calibrated_peak
 from sublet.capacity.forecast.features import Feature, Outlooks
-from sublet.capacity.forecast.history import Roster
-from sublet.capacity.forecast.hold import Hold
+from sublet.capacity.forecast.history import PodRows
 from sublet.capacity.forecast.learner import Learner
 from sublet.capacity.forecast.simple import node_resource_peak, pod_profile_peak
+from sublet.capacity.forecast.slow_fall import SlowFall
 from sublet.capacity.forecast.sums import ProfileSums, sum_profiles
 from sublet.capacity.profiles import Profiles
-from sublet.capacity.replay.trace import Pods
+from sublet.capacity.replay.recording import Pods
 from sublet.model.policy.colocation import ColocationPolicy, Method
 
 
@@ -19,16 +19,16 @@ class Agents:
     """The history that every node's agent keeps, side by side."""
 
     def __init__(self, nodes: int, horizon_s: float) -> None:
-        self._roster, self._hold, self._horizon_s = Roster(nodes), Hold(nodes), horizon_s
+        self._pod_rows, self._fall, self._horizon_s = PodRows(nodes), SlowFall(nodes), horizon_s
         self._ids: Rows = np.zeros(0, np.intp)
         self._rows: Rows = np.zeros(0, np.intp)
 
     def step(self, now: float, pods: Pods) -> Outlooks:
         if not np.array_equal(pods.id, self._ids):
             self._follow(pods)
-        series = self._roster.series
+        series = self._pod_rows.series
         series.record(now, self._rows, pods.usage)
-        features = self._hold.apply(
+        features = self._fall.apply(
             now, series.features(self._rows, pods.usage, pods.requests, self._horizon_s)
         )
         return Outlooks(features, np.ones(len(features), bool))
@@ -36,11 +36,11 @@ class Agents:
     def _follow(self, pods: Pods) -> None:
         stayed, old = np.isin(self._ids, pods.id), np.isin(pods.id, self._ids)
         for row in self._rows[~stayed].tolist():
-            self._roster.leave(row)
+            self._pod_rows.leave(row)
         rows = np.empty_like(pods.id)
         rows[old] = self._rows[stayed]
         for at in np.flatnonzero(~old):
-            rows[at] = self._roster.arrive(int(pods.node[at]), str(pods.workload[at]))
+            rows[at] = self._pod_rows.arrive(int(pods.node[at]), str(pods.workload[at]))
         self._ids, self._rows = pods.id, rows
 
 

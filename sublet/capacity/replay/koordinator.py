@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import DAY, HOUR, Floats, Rows, sum_by_node
-from sublet.capacity.replay.trace import Pods
+from sublet.capacity.forecast.arrays import Floats, Rows, sum_by_node
+from sublet.capacity.replay.recording import Pods
+from sublet.model.durations import DAY, HOUR
 
 PERCENTILES = (0.95, 0.98)
 MARGIN = 1.1
@@ -24,6 +25,7 @@ class Histograms:
     def __init__(self, rows: int, percentiles: tuple[float, float] = PERCENTILES) -> None:
         self._percentiles = np.array(percentiles)
         self._weights = np.zeros((rows, 2, _BUCKETS))
+        self._slot: Rows = np.arange(rows)  # each row's place in `_weights`
         self._total = np.zeros((rows, 2))
         # The bucket that holds the percentile, and the weight under it. It is sought only when it moves.
         self._bucket = np.zeros((rows, 2), np.intp)
@@ -31,12 +33,19 @@ class Histograms:
         self._epoch = -np.inf
 
     def rearrange(self, sources: Rows) -> None:
-        """Make each row a copy of the row that `sources` names; -1 starts an empty one."""
-        for name in ("_weights", "_total", "_bucket", "_under"):
-            column = getattr(self, name)
-            setattr(
-                self, name, np.concatenate([column, np.zeros((1, *column.shape[1:]), column.dtype)])[sources]
-            )
+        """Make each row the one that `sources` names; -1 starts an empty one. The large table stays put."""
+        new = sources < 0
+        kept = self._slot[sources[~new]]
+        if (lacking := len(sources) - len(self._weights)) > 0:
+            self._weights = np.pad(self._weights, [(0, lacking + len(sources) // 8), (0, 0), (0, 0)])
+        self._slot = np.empty_like(sources)
+        self._slot[~new] = kept
+        self._slot[new] = np.delete(np.arange(len(self._weights)), kept)[: new.sum()]
+        self._weights[self._slot[new]] = 0
+        self._total, self._bucket, self._under = (
+            np.append(column, np.zeros((1, 2), column.dtype), axis=0)[sources]
+            for column in (self._total, self._bucket, self._under)
+        )
 
     def add(self, now: float, usage: Floats) -> Floats:
         """Add a sample to every row, and return the upper edge of the bucket at the percentile."""
@@ -48,7 +57,7 @@ class Histograms:
             self._epoch = now
         weight = 2 ** ((now - self._epoch) / _HALF_LIFE_SECONDS)
         bucket = (np.log1p(usage * (_GROWTH - 1) / _FIRST_BUCKET) / np.log(_GROWTH)).astype(np.intp)
-        cells, firsts = self._weights.reshape(-1), np.arange(bucket.size).reshape(-1, 2) * _BUCKETS
+        cells, firsts = self._weights.reshape(-1), (2 * self._slot[:, None] + (0, 1)) * _BUCKETS
         cells[firsts + np.minimum(bucket, _BUCKETS - 1)] += weight
         self._total += weight
         self._under += weight * (bucket < self._bucket)
@@ -56,7 +65,7 @@ class Histograms:
         wanted = self._total * self._percentiles
         moved = np.nonzero((self._under >= wanted) | (self._under + cells[firsts + self._bucket] < wanted))
         if len(moved[0]):
-            cumulative = self._weights[moved].cumsum(axis=-1)
+            cumulative = self._weights[self._slot[moved[0]], moved[1]].cumsum(axis=-1)
             below = cumulative < wanted[moved][:, None]
             self._bucket[moved] = below.sum(axis=-1)
             self._under[moved] = (cumulative * below).max(axis=-1)

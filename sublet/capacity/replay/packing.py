@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from sublet.capacity.forecast.arrays import Floats, Rows
-from sublet.capacity.replay.samples import Codes
 
 PODS_PER_NODE = 110
 
@@ -16,8 +15,8 @@ class Lives(NamedTuple):
     """A row for each pod."""
 
     workload: Rows
-    first: Codes  # the step at which it arrives
-    last: Codes
+    first: Rows  # the step at which it arrives
+    last: Rows
     requests: Floats  # on arrival
 
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import DAY, Floats
+from sublet.capacity.forecast.arrays import Floats
 from sublet.capacity.replay.samples import MAX_SAMPLES, MILLI, Names, Samples
 from sublet.cluster.prometheus import Prometheus, TimeSeries, string_literal
+from sublet.model.durations import DAY
 from sublet.model.errors import SubletError, quoted
 from sublet.model.objects import Metadata, Owner
 from sublet.model.pods import workload_of
@@ -20,6 +21,7 @@ CHUNK_SECONDS = DAY // 2  # keeps each query well under Prometheus's limit on sa
 
 _TIER_CLASSES = "|".join(tier.value for tier in Tier if tier is not Tier.PROD)
 _CONTAINERS = 'container!="",container!="POD"'
+_NODE_SIZES = "kube_node_status_allocatable"  # the one series that may be missing
 _PodKey = tuple[str, str]
 
 
@@ -45,6 +47,7 @@ async def fetch_samples(
     pieces: list[_Piece] = []
     sizes: dict[str, dict[str, float]] = {}
     answered: set[str] = set()
+    rows = 0
     for first in chunk_starts(start, end):
         last = min(first + CHUNK_SECONDS - STEP_SECONDS, end)
         answers = await asyncio.gather(
@@ -52,13 +55,15 @@ async def fetch_samples(
         )
         answered.update(metric for metric, answer in zip(queries, answers, strict=True) if answer)
         pods, cpu, memory, requests, allocatable = answers
-        pieces += _joined(pods, cpu, memory, requests)
+        joined = _joined(pods, cpu, memory, requests)
+        pieces += joined
+        rows += sum(len(piece.times) for piece in joined)
         for series in allocatable:
             sizes.setdefault(series.labels["node"], {})[series.labels["resource"]] = series.values[-1]
-        if sum(len(piece.times) for piece in pieces) > MAX_SAMPLES:
+        if rows > MAX_SAMPLES:
             raise SubletError(f"that is more than {MAX_SAMPLES:,} samples; choose a shorter --since")
         on_chunk()
-    if missing := [metric for metric in list(queries)[:-1] if metric not in answered]:
+    if missing := [metric for metric in queries if metric not in answered and metric != _NODE_SIZES]:
         raise SubletError(
             f"{prometheus.address} has no {', '.join(missing)} for that time; check --since, --until and "
             "--label, and that it scrapes cAdvisor and kube-state-metrics"
@@ -81,30 +86,22 @@ def _queries(only: str) -> dict[str, str]:
     def by_pod(expression: str) -> str:
         return f"sum by (namespace,pod,resource) (max by (namespace,pod,container,resource) ({expression}))"
 
-    def containers(function: str, metric: str) -> tuple[str, str]:
-        return metric, by_pod(f"{function}({metric}{{{_CONTAINERS}{only}}}[{STEP_SECONDS}s])")
+    def over_step(function: str, metric: str) -> str:
+        return by_pod(f"{function}({metric}{{{_CONTAINERS}{only}}}[{STEP_SECONDS}s])")
 
-    resources = f'{{resource=~"cpu|memory"{only}}}'
-    production = (
-        "max by (namespace,pod,node,created_by_kind,created_by_name) "
-        f'(kube_pod_info{{node!="",priority_class!~"{_TIER_CLASSES}"{only}}}) '
-        f'unless on (namespace,pod) (kube_pod_status_phase{{phase=~"Succeeded|Failed"{only}}} == 1)'
-    )
-    return dict(
-        [
-            ("kube_pod_info", production),
-            containers("rate", "container_cpu_usage_seconds_total"),
-            containers("max_over_time", "container_memory_working_set_bytes"),
-            (
-                "kube_pod_container_resource_requests",
-                by_pod(f"kube_pod_container_resource_requests{resources}"),
-            ),
-            (
-                "kube_node_status_allocatable",
-                f"max by (node,resource) (kube_node_status_allocatable{resources})",
-            ),
-        ]
-    )
+    cpu, memory = "container_cpu_usage_seconds_total", "container_memory_working_set_bytes"
+    requests, resources = "kube_pod_container_resource_requests", f'resource=~"cpu|memory"{only}'
+    return {
+        "kube_pod_info": (
+            "max by (namespace,pod,node,created_by_kind,created_by_name) "
+            f'(kube_pod_info{{node!="",priority_class!~"{_TIER_CLASSES}"{only}}}) '
+            f'unless on (namespace,pod) (kube_pod_status_phase{{phase=~"Succeeded|Failed"{only}}} == 1)'
+        ),
+        cpu: over_step("rate", cpu),
+        memory: over_step("max_over_time", memory),
+        requests: by_pod(f"{requests}{{{resources}}}"),
+        _NODE_SIZES: f'max by (node,resource) ({_NODE_SIZES}{{node!="",{resources}}})',
+    }
 
 
 def _joined(

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from sublet.capacity.forecast.arrays import Floats
+from sublet.capacity.forecast.arrays import Floats, Mask
 
 MAX_SAMPLES = 100_000_000
 MILLI = np.array([1000, 1], np.float32)  # turns (cores, bytes) into the units used inside
 
 Codes = NDArray[np.int32]
+Given = tuple[float | None, float | None]  # millicores and bytes, where the user gave them
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,3 +44,9 @@ class Samples:
     pod: Names | None = None  # without it, a workload has one pod on each of its nodes
     node: Names | None = None
     node_sizes: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+
+def is_measured(usage: Floats) -> Mask:
+    """A row counts only with both a CPU and a memory usage. Each reader refuses an input with no such row."""
+    measured: Mask = ~np.isnan(usage[:, 0] + usage[:, 1])
+    return measured

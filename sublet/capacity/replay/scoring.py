@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import DAY, HOUR, Floats, Mask, share
+from sublet.capacity.forecast.arrays import Floats, Mask, share
 from sublet.capacity.forecast.windows import comparable_usage
+from sublet.model.durations import DAY, HOUR
 
 WARM_UP_SECONDS = 3 * DAY
 
@@ -25,17 +26,14 @@ class Outcomes:
         self.times, self.usage, self.requests = times, usage, requests
         self.warm_up_s = min(WARM_UP_SECONDS, float(times[-1] - times[0]) / 4)
         self.scored = slice(int(np.searchsorted(times, times[0] + self.warm_up_s)), None)
-        self.next_peak = np.zeros_like(usage)
+        self.next_peak = np.zeros_like(usage)  # within the horizon after each step
         for ahead in range(1, len(times)):
             within = times[ahead:] - times[:-ahead] <= horizon_s
             if not within.any():
                 break
-            later, peak = (
-                comparable_usage(usage[ahead:], requests[ahead:], requests[:-ahead]),
-                self.next_peak[:-ahead],
-            )
+            later = comparable_usage(usage[ahead:], requests[ahead:], requests[:-ahead])
             later[~within] = 0
-            np.maximum(peak, later, out=peak)
+            np.maximum(self.next_peak[:-ahead], later, out=self.next_peak[:-ahead])
         self.judged: Mask = (requests > 0) & (times + horizon_s <= times[-1])[:, None, None]
 
     def reclaimed(self, forecast: Floats) -> Floats:
@@ -49,12 +47,12 @@ class Outcomes:
         scored, everywhere = self.scored, (0, 1)
         requests, reclaimed = self.requests[scored], self.reclaimed(forecast)[scored]
         judged = self.judged[scored].sum(axis=everywhere)
+        violated = self.violated(forecast)[scored].sum(axis=everywhere)
         occupied = (requests[1:] > 0) & (requests[:-1] > 0)
         moved = np.abs(np.diff(share(reclaimed, requests), axis=0)) * occupied
         node_hours = np.diff(self.times[scored]) @ occupied.sum(axis=1) / HOUR
         return Score(
             reclaimed=share(reclaimed.sum(everywhere, float), requests.sum(everywhere, float)),
-            violations=self.violated(forecast)[scored].sum(axis=everywhere)
-            / np.where(judged, judged, np.nan),
+            violations=violated / np.where(judged, judged, np.nan),
             churn=moved.sum(everywhere, float) / np.maximum(node_hours, 1e-9),
         )

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sublet.capacity.forecast.arrays import Floats
 from sublet.model.errors import SubletError, quoted
 from sublet.model.quantity import parse as parse_quantity
 
 _MISSING = pa.array(["", "null", "none", "na", "n/a", "#n/a", "nan", "-", "\\n"])
 _GROUP_MARKS = {".": "[, '’\u00a0\u202f]", ",": "[. '’\u00a0\u202f]"}  # by decimal mark
+# A whole part, plain or grouped (1,250 or 12,34,567), then a fraction and an exponent.
 _NUMBER = r"^[+-]?(\d+|[1-9]\d{{0,2}}({gap}\d{{2,3}})*{gap}\d{{3}})?(\{mark}\d*)?([eE][+-]?\d+)?$"
 _DAYS = (
     "%Y/%m/%d",
@@ -30,10 +30,13 @@ _DAYS = (
 _CLOCKS = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
 
 
-def read_numbers(columns: Mapping[str, pa.ChunkedArray]) -> dict[str, Floats]:
-    """Columns of text as numbers, NaN where empty. They share one decimal mark."""
+Columns = dict[str, pa.ChunkedArray]
+
+
+def read_numbers(columns: Columns) -> Columns:
+    """Columns of text as numbers, null or NaN where empty. They share one decimal mark."""
     with contextlib.suppress(pa.ArrowInvalid):
-        return {name: as_floats(column) for name, column in columns.items()}
+        return {name: column.cast(pa.float64()) for name, column in columns.items()}
     texts = {name: _without_missing(column) for name, column in columns.items()}
     numeric = {mark: {name: _is_number(text, mark) for name, text in texts.items()} for mark in _GROUP_MARKS}
     counts = {
@@ -43,11 +46,6 @@ def read_numbers(columns: Mapping[str, pa.ChunkedArray]) -> dict[str, Floats]:
         _refuse_ambiguity(texts, numeric[","])
     mark = max(counts, key=counts.__getitem__)
     return {name: _column(name, text, numeric[mark][name], mark) for name, text in texts.items()}
-
-
-def as_floats(column: pa.ChunkedArray) -> Floats:
-    floats: Floats = pc.cast(column, pa.float64(), safe=False).to_numpy()
-    return floats
 
 
 def _without_missing(column: pa.ChunkedArray) -> pa.Array:
@@ -69,16 +67,16 @@ def _refuse_ambiguity(texts: Mapping[str, pa.Array], numeric: Mapping[str, pa.Ar
             )
 
 
-def _column(name: str, text: pa.Array, numeric: pa.Array, mark: str) -> Floats:
+def _column(name: str, text: pa.Array, numeric: pa.Array, mark: str) -> pa.ChunkedArray:
     digits = pc.replace_substring_regex(pc.if_else(numeric, text, None), _GROUP_MARKS[mark], "")
-    values = as_floats(pa.chunked_array([pc.replace_substring(digits, mark, ".")])).copy()
+    values = np.array(pc.replace_substring(digits, mark, ".").cast(pa.float64()))
     others = np.flatnonzero(pc.invert(numeric).fill_null(False).to_numpy(zero_copy_only=False))
     if len(others):
         encoded = text.take(others).dictionary_encode()
         words = encoded.dictionary.to_pylist()
         parsed = _times(words) if name == "time_s" else [_quantity(name, word) for word in words]
         values[others] = np.array(parsed)[encoded.indices.to_numpy()]
-    return values
+    return pa.chunked_array([values])
 
 
 def _quantity(name: str, word: str) -> float:
@@ -94,19 +92,24 @@ def _times(words: list[str]) -> list[float]:
     """Dates in one spelling as Unix seconds; UTC unless they say otherwise."""
     words = [re.sub(r"\s+", " ", word).removesuffix(" UTC") for word in words]
     readers: list[Callable[[str], datetime]] = [datetime.fromisoformat, *map(_date_reader, _DAYS)]
-    readings = set()
-    for reader in readers:
-        with contextlib.suppress(ValueError):
-            dates = map(reader, words)
-            readings.add(tuple(date.replace(tzinfo=date.tzinfo or UTC).timestamp() for date in dates))
-    if len(readings) != 1:
-        problem = (
-            "could be day first or month first" if readings else "is not a time, or not spelt like the rest"
-        )
-        raise SubletError(
-            f"time_s holds {quoted(words[0])}, which {problem}; use seconds, or 2026-03-31 14:05:00"
-        )
-    return list(readings.pop())
+    attempts = [_leading_times(words, reader) for reader in readers]
+    readings = {times for times in attempts if len(times) == len(words)}
+    if len(readings) == 1:
+        return list(readings.pop())
+    if readings:
+        word, problem = words[0], "could be day first or month first"
+    else:
+        word, problem = words[max(map(len, attempts))], "is not a time, or not spelt like the rest"
+    raise SubletError(f"time_s holds {quoted(word)}, which {problem}; use seconds, or 2026-03-31 14:05:00")
+
+
+def _leading_times(words: list[str], reader: Callable[[str], datetime]) -> tuple[float, ...]:
+    """Up to the first word that this reader cannot read."""
+    times = []
+    with contextlib.suppress(ValueError):
+        for date in map(reader, words):
+            times.append(date.replace(tzinfo=date.tzinfo or UTC).timestamp())
+    return tuple(times)
 
 
 def _date_reader(day: str) -> Callable[[str], datetime]:

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec import Struct
 
-from sublet.capacity.forecast.arrays import HOUR, Floats
+from sublet.capacity.forecast.arrays import Floats
 from sublet.capacity.replay.run import DEFAULT_METHOD, METHODS, Replay
+from sublet.model.durations import HOUR
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -57,27 +58,27 @@ class Summary(Struct, frozen=True, rename="camel"):
 
 
 def summarize(replay: Replay) -> Summary:
-    trace, outcomes = replay.trace, replay.outcomes
+    recording, outcomes = replay.recording, replay.outcomes
     return Summary(
-        workloads=len(trace.workloads),
-        pods=len(trace.node_of_pod),
-        nodes=len(trace.nodes),
-        duration_seconds=float(trace.times[-1] - trace.times[0] + trace.step_s),
-        step_seconds=trace.step_s,
+        workloads=len(recording.workloads),
+        pods=len(recording.node_of_pod),
+        nodes=len(recording.nodes),
+        duration_seconds=float(recording.times[-1] - recording.times[0] + recording.step_s),
+        step_seconds=recording.step_s,
         warm_up_seconds=outcomes.warm_up_s,
         risk=replay.policy.risk,
         horizon_seconds=replay.policy.horizon_seconds,
         requested=_mean(outcomes.requests[outcomes.scored].sum(axis=1, dtype=float)),
         used=_mean(outcomes.usage[outcomes.scored].sum(axis=1, dtype=float)),
         methods=[_method(replay, at) for at in range(len(METHODS))],
-        assumptions=trace.assumptions,
+        assumptions=recording.assumptions,
     )
 
 
 def _method(replay: Replay, at: int) -> MethodSummary:
     outcomes, scored = replay.outcomes, replay.outcomes.scored
     score = outcomes.score(replay.forecasts[at])
-    core_hours = float(replay.mid_served[at, scored, 0].sum()) / 1000 * replay.trace.step_s / HOUR
+    core_hours = float(replay.mid_served[at, scored, 0].sum()) / 1000 * replay.recording.step_s / HOUR
     evictions = int(replay.evictions[at, scored].sum())
     return MethodSummary(
         method=METHODS[at],
@@ -105,8 +106,8 @@ def _percents(shares: Floats) -> Percents:
 def forecast_lines(replay: Replay) -> Iterator[str]:
     """The default method's forecast for each node and step at which it has pods, rounded up."""
     yield "node,time_s,cpu_peak_cores,memory_peak_bytes\n"
-    times = np.array([f"{now:.3f}".removesuffix(".000") for now in replay.trace.times.tolist()])
-    for node, name in enumerate(map(_cell, replay.trace.nodes)):
+    times = np.array([f"{now:.3f}".removesuffix(".000") for now in replay.recording.times.tolist()])
+    for node, name in enumerate(map(_cell, replay.recording.nodes)):
         steps = replay.occupied[:, node]
         peaks = np.ceil(replay.forecasts[DEFAULT_METHOD, steps, node]).astype(np.int64)
         for now, (cpu_milli, memory_bytes) in zip(times[steps].tolist(), peaks.tolist(), strict=True):

@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import HOUR, Floats, Rows
-from sublet.capacity.replay.samples import Codes, Samples
-from sublet.model.durations import format_duration
+from sublet.capacity.forecast.arrays import Floats, Mask, Rows
+from sublet.capacity.replay.samples import Codes, Given, Samples, is_measured
+from sublet.model.durations import HOUR, format_duration
 from sublet.model.errors import SubletError, quoted
 
 SHORTEST_STEP_SECONDS = 60  # agents report no more often
@@ -16,69 +16,82 @@ _REQUEST_OPTIONS = (("CPU", "--cpu-request", 1000.0), ("memory", "--memory-reque
 
 
 @dataclass(frozen=True, slots=True)
-class Tidy:
+class Aligned:
     """One row for each series and step, sorted that way. A series is a pod's name on one node."""
 
     times: Floats  # of the steps that have any sample
     step_s: float
-    series: Codes
+    punctual: bool  # every sample was taken exactly at a step
     step: Codes
     usage: Floats
     requests: Floats
+    begins_series: Mask
     workload_of_series: Rows
     node_of_series: Rows
     assumptions: list[str]
 
 
-def tidy(samples: Samples, request: tuple[float | None, float | None]) -> Tidy:
-    order, series = _sorted_series(samples)
-    time_s = samples.time_s[order]
-    same_series = series[1:] == series[:-1]
-    _refuse_conflicts(samples, order, np.flatnonzero(same_series & (time_s[1:] == time_s[:-1])))
-    step_s = _step_seconds(np.diff(time_s)[same_series])
-    # Rounding up puts a sample at a step that is not before it.
-    ticks = np.ceil((time_s - time_s.min()) / step_s - 1e-9).astype(np.int64)
-    used = np.unique(ticks)
-    step = np.searchsorted(used, ticks).astype(np.int32)
-
-    firsts = np.flatnonzero(np.append(True, ~same_series))
-    usage, requests = samples.usage.take(order, axis=0), samples.requests.take(order, axis=0)
+def align(samples: Samples, request: Given) -> Aligned:
+    order, begins_series = _sorted_series(samples)
+    times, step_s, punctual, step = _steps(samples, order, begins_series)
+    firsts = np.flatnonzero(begins_series)
+    heads = order[firsts]
+    usage, requests = samples.usage[order], samples.requests[order]
     assumptions = [
         assumption
         for at in range(2)
         if (assumption := _fill_requests(requests[:, at], usage[:, at], firsts, at, request[at]))
     ]
-    heads = order[firsts]
-    begins = np.flatnonzero(np.append(True, ~same_series | (step[1:] != step[:-1])))
-    if len(begins) < len(step):  # several samples fall in one step
+    begins_step = begins_series | _changes(step)
+    if not begins_step.all():  # several samples fall in one step
+        begins = np.flatnonzero(begins_step)
         counts = np.diff(begins, append=len(step))
         usage = (np.add.reduceat(usage, begins, dtype=float) / counts[:, None]).astype(np.float32)
-        requests, series, step = requests[begins + counts - 1], series[begins], step[begins]
-    return Tidy(
-        times=time_s.min() + used * step_s,
+        requests, begins_series, step = requests[begins + counts - 1], begins_series[begins], step[begins]
+    return Aligned(
+        times=times,
         step_s=step_s,
-        series=series,
+        punctual=punctual,
         step=step,
         usage=usage,
         requests=requests,
+        begins_series=begins_series,
         workload_of_series=samples.workload.codes[heads].astype(np.intp),
-        node_of_series=samples.node.codes[heads].astype(np.intp) if samples.node else np.zeros_like(heads),
+        node_of_series=samples.node.codes[heads].astype(np.intp) if samples.node else np.zeros_like(firsts),
         assumptions=assumptions,
     )
 
 
-def _sorted_series(samples: Samples) -> tuple[Rows, Codes]:
-    """The rows that hold a measurement, by series and time, and the series of each."""
-    measured = np.flatnonzero(~np.isnan(samples.usage[:, 0] + samples.usage[:, 1]))
-    if len(measured) == 0:
-        raise SubletError("no sample has both a CPU and a memory usage; there is nothing to replay")
-    keys = [names.codes[measured] for names in (samples.node, samples.pod, samples.workload) if names]
-    order = np.lexsort([samples.time_s[measured], *keys])
-    begins = np.logical_or.reduce([np.diff(key[order], prepend=-1) != 0 for key in keys])
-    return measured[order], np.cumsum(begins, dtype=np.int32) - 1
+def _changes(values: Codes) -> Mask:
+    """Whether each value differs from the one before it. The first does."""
+    return np.append(True, values[1:] != values[:-1])
 
 
-def _refuse_conflicts(samples: Samples, order: Rows, repeats: Rows) -> None:
+def _sorted_series(samples: Samples) -> tuple[Codes, Mask]:
+    """The rows that hold a measurement, by series and time, and whether each begins a series."""
+    keys = [names.codes for names in (samples.node, samples.pod, samples.workload) if names]
+    order = np.lexsort([samples.time_s, *keys]).astype(np.int32)
+    order = order[is_measured(samples.usage)[order]]
+    return order, np.logical_or.reduce([_changes(key[order]) for key in keys])
+
+
+def _steps(samples: Samples, order: Codes, begins_series: Mask) -> tuple[Floats, float, bool, Codes]:
+    """The steps' times and length, whether every sample is exactly at one, and each sample's step."""
+    time_s, same_series = samples.time_s[order], ~begins_series[1:]
+    repeated = time_s[1:] == time_s[:-1]
+    _refuse_conflicts(samples, order, np.flatnonzero(same_series & repeated))
+    step_s, start = _step_seconds(np.diff(time_s)[same_series & ~repeated]), time_s.min()
+    # In place, since this is the largest array. Rounding up puts a sample at a step that is not before it.
+    time_s -= start
+    time_s /= step_s
+    time_s.round(6, out=time_s)  # a rounding error is not lateness
+    punctual = not (time_s % 1).any()
+    ticks = np.ceil(time_s, out=time_s)
+    used = np.unique(ticks)
+    return start + used * step_s, step_s, punctual, np.searchsorted(used, ticks).astype(np.int32)
+
+
+def _refuse_conflicts(samples: Samples, order: Codes, repeats: Rows) -> None:
     first, second = order[repeats], order[repeats + 1]
     if len(conflicts := first[(samples.usage[first] != samples.usage[second]).any(axis=1)]):
         raise SubletError(
@@ -88,10 +101,9 @@ def _refuse_conflicts(samples: Samples, order: Rows, repeats: Rows) -> None:
 
 
 def _step_seconds(gaps: Floats) -> float:
-    gaps = gaps[gaps > 0]
     if len(gaps) == 0:
         raise SubletError("no workload has samples at two different times; there is nothing to replay")
-    usual = float(np.quantile(gaps, 0.5, method="lower"))
+    usual = float(np.quantile(gaps, 0.5, method="lower", overwrite_input=True))
     if usual > LONGEST_STEP_SECONDS:
         raise SubletError(
             f"the samples are {format_duration(usual)} apart; "

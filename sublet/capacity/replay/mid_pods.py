@@ -1,4 +1,4 @@
-"""Fills each method's Mid offer with pods, and lets the agent's eviction rule judge them."""
+"""Fills each method's Mid offer with imaginary pods, and lets the agent's eviction rule judge them."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -12,22 +12,22 @@ from sublet.capacity.offers import Loads, compute_offers, rules_of
 from sublet.capacity.replay import koordinator
 from sublet.model.policy.colocation import ColocationPolicy
 from sublet.model.policy.thresholds import Thresholds
-from sublet.model.pressure import Load, Pressure, Tenant, assess, plan_evictions
+from sublet.model.pressure import Load, Pressure, TierPod, assess, plan_evictions
 from sublet.model.tiers import Tier
 
 PODS_PER_NODE = 32  # each pod is that part of its node
 THRESHOLDS = Thresholds()
 
 
-def victims(capacity: Floats, usage: Floats, tenants: Sequence[Tenant], seconds: float) -> list[Tenant]:
+def victims(capacity: Floats, usage: Floats, pods: Sequence[TierPod], seconds: float) -> list[TierPod]:
     """Whom the agent evicts from a node whose total `usage` lasts for `seconds`."""
-    load = Load(int(capacity[0]), int(capacity[1]), int(usage[0]), int(usage[1]), tenants)
+    load = Load(int(capacity[0]), int(capacity[1]), int(usage[0]), int(usage[1]), pods)
     pressure = assess(load, THRESHOLDS, assess(load, THRESHOLDS, Pressure(), 0), seconds)
     return [eviction.victim for eviction in plan_evictions(load, pressure, THRESHOLDS)]
 
 
 @dataclass(frozen=True, slots=True)
-class Lease:
+class Totals:
     """One step, summed over nodes. The first axis is the method; amounts have a second, the resource."""
 
     mid_offered: Floats
@@ -36,7 +36,7 @@ class Lease:
     evictions: Rows
 
 
-class Tenancy:
+class MidPods:
     """An endless queue of Mid+LS pods that use all they request and run for one horizon: the worst case.
 
     Every method gets its own copy of the nodes. The last copy is offered and filtered by Koordinator's rules.
@@ -58,7 +58,7 @@ class Tenancy:
         self._running = np.zeros(len(self._capacity), np.intp)
         self._cohorts: deque[tuple[float, Rows]] = deque()  # when they started, and how many on each node
 
-    def step(self, now: float, usage: Floats, requests: Floats, forecasts: Floats) -> Lease:
+    def step(self, now: float, usage: Floats, requests: Floats, forecasts: Floats) -> Totals:
         """`forecasts` is [method, node, resource]."""
         usage, requests = (np.concatenate([each] * self._methods) for each in (usage, requests))
         evictions = self._evict(usage)
@@ -76,7 +76,7 @@ class Tenancy:
         self._running += started
         self._cohorts.append((now, started))
         mid, batch, served = np.reshape([mid, batch, served], (3, self._methods, -1, 2)).sum(axis=2)
-        return Lease(mid, batch, served, evictions.reshape(self._methods, -1).sum(axis=1))
+        return Totals(mid, batch, served, evictions.reshape(self._methods, -1).sum(axis=1))
 
     def _offers(
         self, usage: Floats, requests: Floats, forecast: Floats, bound: Floats
@@ -93,8 +93,8 @@ class Tenancy:
         evictions = np.zeros_like(self._running)
         for node in np.flatnonzero((load > self._ceiling).any(axis=1) & (self._running > 0)).tolist():
             cpu, memory = map(int, self._pod[node])
-            tenants = [Tenant(str(uid), Tier.MID, False, cpu, memory) for uid in range(self._running[node])]
-            evictions[node] = left = len(victims(self._capacity[node], load[node], tenants, self._step_s))
+            pods = [TierPod(str(uid), Tier.MID, False, cpu, memory) for uid in range(self._running[node])]
+            evictions[node] = left = len(victims(self._capacity[node], load[node], pods, self._step_s))
             for _, started in self._cohorts:  # the pods are alike, so the oldest go
                 if not left:
                     break

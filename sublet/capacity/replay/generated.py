@@ -3,13 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
-from sublet.capacity.forecast.arrays import DAY, HOUR, Floats
+from sublet.capacity.forecast.arrays import Floats
+from sublet.model.durations import DAY, HOUR
 
 STEP_SECONDS = 300
 KINDS = ("web", "api", "worker", "nightly", "cache")
 
 
-def sample_table(workloads: int = 80, days: float = 10, seed: int = 0) -> pa.Table:
+def generated_table(workloads: int = 80, days: float = 10, seed: int = 0) -> pa.Table:
     """Services with a working day, bursty workers, nightly jobs and steady caches."""
     random = np.random.default_rng(seed)
     times = np.arange(0, int(days * DAY), STEP_SECONDS)
