@@ -1,7 +1,7 @@
 """YuniKorn's read-only REST routes for partitions, queues and applications."""
 
-from collections import Counter
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -65,15 +65,15 @@ class _Handlers:
         self._tracker = tracker
 
     async def partitions(self) -> Response:
-        states = await _paced(rest.state_of(a) for a in self._applications(None) if a.asks)
+        states = await _paced(rest.state_of(a) for a in self._applications(None))
         return _json([rest.partition_document(self._tracker.engine, Counter(states))])
 
     async def queues(self, partition: str) -> Response:
-        return _json(await _subtree(self._tracker.engine.tree.root))
+        return await _subtree(self._tracker.engine.tree.root)
 
     async def queue(self, partition: str, queue: str, subtree: str | None = None) -> Response:
         found = self._queue(queue)
-        return _json(rest.queue_document(found) if subtree is None else await _subtree(found))
+        return _json(rest.queue_document(found)) if subtree is None else await _subtree(found)
 
     async def applications(
         self, partition: str, queue: str | None = None, state: str = "active", status: str | None = None
@@ -85,9 +85,12 @@ class _Handlers:
         return StreamingResponse(_listing(self._applications(queue), states), media_type="application/json")
 
     async def application(self, partition: str, application: str, queue: str | None = None) -> Response:
+        pacer = Pacer()
         for found in self._applications(queue):
             if found.id == application:
                 return _json(await _document(found))
+            if pacer.due():
+                await pacer.rest()
         raise _Fault(404, f"there is no application {quoted(application)}")
 
     def _queue(self, path: str) -> Queue:
@@ -95,20 +98,30 @@ class _Handlers:
             raise _Fault(404, f"there is no queue {quoted(path)}; give a full path, like root.etl")
         return queue
 
-    def _applications(self, path: str | None) -> list[Application]:
-        everything = self._tracker.engine.registry.applications.values()
-        return list(everything if path is None else self._queue(path).applications)
+    def _applications(self, path: str | None) -> Iterator[Application]:
+        """Each is looked up when its turn comes, since the engine may be replaced during a long answer."""
+        tracker, leaf = self._tracker, None if path is None else self._queue(path)
+        keys: Iterable[tuple[str, str]] = (
+            list(tracker.engine.registry.applications)
+            if leaf is None
+            else ((application.namespace, application.id) for application in list(leaf.applications))
+        )
+        found = (each for key in keys for each in tracker.engine.registry.applications.get(key, ()))
+        return (each for each in found if leaf is None or each.leaf.path == leaf.path)
 
 
-async def _subtree(top: Queue) -> Json:
-    documents = {d["queuename"]: d for d in await _paced(map(rest.queue_document, top.walk()))}
-    for document in documents.values():
-        if parent := documents.get(document["parent"]):
-            parent["children"].append(document)
-    return documents[top.path]
+async def _subtree(top: Queue) -> Response:
+    """Children are encoded before their parent, so that no one step encodes thousands of queues."""
+    pacer, children = Pacer(), defaultdict[Queue | None, list[msgspec.Raw]](list)
+    for queue in reversed(await _paced(top.walk())):
+        document = rest.queue_document(queue) | {"children": children.pop(queue, [])[::-1]}
+        children[queue.parent].append(msgspec.Raw(msgspec.json.encode(document)))
+        if pacer.due():
+            await pacer.rest()
+    return _json(children[top.parent][0])
 
 
-async def _listing(applications: list[Application], states: tuple[str, ...]) -> AsyncIterator[bytes]:
+async def _listing(applications: Iterable[Application], states: tuple[str, ...]) -> AsyncIterator[bytes]:
     """A JSON array in pieces, for it can run to tens of megabytes."""
     pacer, piece, separator = Pacer(), bytearray(b"["), b""
     for application in applications:

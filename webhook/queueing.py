@@ -1,5 +1,7 @@
 """Admission to the queues: who submitted the pod, whether a queue takes it, and whether it must wait."""
 
+from dataclasses import replace
+
 import msgspec
 
 from sublet.model.errors import quoted
@@ -8,7 +10,6 @@ from sublet.model.pods import Pod, read_pod
 from sublet.model.tiers import Tier, tier_of
 from sublet.queues.applications import Stage
 from sublet.queues.config import NOBODY, ROOT, User
-from sublet.queues.namespaces import quota_lines
 from sublet.queues.placement import is_unplaced, may_submit, place, place_admitted
 from sublet.queues.tickets import (
     GATE,
@@ -27,7 +28,7 @@ from sublet.queues.tickets import (
     write_user,
 )
 from sublet.queues.tracker import Tracker
-from sublet.queues.units import charge_of, format_amount
+from sublet.queues.verdicts import why_not_resize
 from webhook.admission import Admission, Refusal
 from webhook.workloads import TEMPLATE_PATHS
 
@@ -88,7 +89,7 @@ class Queueing:
         if pod.owner is not None and pod.owner.kind == "Pod":
             creator = self._sources.state.pods.get(f"{pod.namespace}/{pod.owner.name}")
         elif ticket.role is SparkRole.EXECUTOR:
-            application = self._tracker.engine.registry.applications.get((pod.namespace, ticket.application))
+            application = self._tracker.engine.registry.application_for(pod, ticket)
             driver = application.spark.driver if application and application.spark else None
             creator = driver.pod if driver else None
         is_its_own = creator is not None and _account_of(creator).name == requester.name
@@ -113,8 +114,8 @@ class Queueing:
             first = ticket_of(creator)
             if name == application_id(creator, first) and ticket.queue in ("", first.queue):
                 return  # even if the queue has been closed since: the application has to finish
-        application = self._tracker.engine.registry.applications.get((pod.namespace, name))
-        if application is not None and application.takes_in(ticket):
+        application = self._tracker.engine.registry.application_for(pod, replace(ticket, user=user))
+        if application is not None and (application.live or ticket.role is SparkRole.EXECUTOR):
             leaf, named = application.leaf, application.named_queue
             if not is_unplaced(leaf.path) and not may_submit(config, leaf.path, user):
                 raise Refusal(
@@ -140,22 +141,13 @@ class Queueing:
             or ticket.gang
             or ticket.is_grouped
             or sources.namespace(pod.namespace).terms
-            or quota_lines(sources.quotas_in(pod.namespace), pod)
+            or sources.quota_lines(pod)
         )
 
     def _check_growth(self, old: Pod, new: Pod) -> None:
-        """A resize cannot wait behind a gate, so one that does not fit is refused."""
         ask = self._tracker.engine.registry.asks.get(old.uid)
-        if ask is None or ask.stage is not Stage.RELEASED:
-            return
-        for name, value in charge_of(new.requests).items():
-            growth = value - ask.shape.charge.get(name, 0)
-            for account in ask.lane.accounts:
-                if name in account.limit and growth > max(0, account.room(name)):
-                    wanted = f"{name} {format_amount(name, growth)} more"
-                    raise Refusal(
-                        f"{account.name} has no room for {wanted}; resize it when others have ended"
-                    )
+        if ask and ask.stage is Stage.RELEASED and (cause := why_not_resize(ask, new.requests)):
+            raise Refusal(f"{cause}; resize it when others have ended")
 
 
 def _wants_queue(pod: Pod, ticket: Ticket) -> bool:

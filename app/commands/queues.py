@@ -13,9 +13,8 @@ from sublet.model.documents import read_file
 from sublet.model.tiers import TIER_OF_RESOURCE
 from sublet.queues.engine import Engine
 from sublet.queues.parser import parse_config
-from sublet.queues.tree import Tree
 from sublet.queues.units import format_amounts
-from sublet.queues.views import QueueView, queue_views, view_of
+from sublet.queues.views import QueueView, configured_views, queue_views
 
 Check = Annotated[
     Path | None,
@@ -29,7 +28,7 @@ def command(
     """Show the queue tree, or check a queues.yaml."""
     if check is not None:
         config = parse_config(read_file(check), str(check))
-        queues, warnings = list(map(view_of, Tree(config).root.walk())), list(config.warnings)
+        queues, warnings = list(configured_views(config)), list(config.warnings)
     else:
         engine = asyncio.run(_read(kubeconfig, context))
         queues, warnings = list(queue_views(engine)), list(engine.sources.config.warnings)

@@ -19,6 +19,8 @@ def wire(service: Service) -> None:
     chain.template_mutations.append(queueing.mutate_template)
     chain.validations.append(queueing.validate)
     service.after_sync("queues", tracker.run)
+    # Admission asks where a pod's application runs, and an empty engine would say nowhere.
+    service.conditions["has counted the queued pods"] = lambda: tracker.is_built
     service.routes.include_router(yunikorn_routes(tracker))
     if api is None:
         tracker.outlet = InMemory(service.state.pods, service.events)

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+from msgspec import Struct
+
 from sublet.model.pods import Pod
 from sublet.queues.accounts import Account, Column
 from sublet.queues.config import User
@@ -34,9 +37,12 @@ class Booking:
     rows: list[int]  # its seats; fewer than its copies if the nodes have no more
 
 
-@dataclass(slots=True, eq=False)
-class Ask:
-    """One pod."""
+class Ask(Struct, eq=False, gc=False):
+    """One pod, in YuniKorn's word.
+
+    There are too many of these and of applications for the cyclic collector to walk without a long pause, so
+    it does not see them: only `Engine.forget` and `Engine.unload` free them.
+    """
 
     pod: Pod
     ticket: Ticket
@@ -46,7 +52,7 @@ class Ask:
     gang: "Gang | None"
     since: float  # when it reached its stage
     stage: Stage = Stage.DONE
-    number: int = field(default_factory=next_number)
+    number: int = msgspec.field(default_factory=next_number)
     leaving: bool = False
     line: Line | None = None
     in_flight: Booking | None = None  # its room on the nodes, from release until it is bound
@@ -108,21 +114,23 @@ class Spark:
         return any(executor.pod.node for executor in self.executors)
 
 
-@dataclass(slots=True, eq=False)
-class Application:
+class Application(Struct, eq=False, gc=False):
+    """The pods with one ID in one leaf. A workload that is moving to another queue is two for a while."""
+
     namespace: str
     id: str
     leaf: Queue
-    user: User
+    user: User  # who, with `named_queue`, led the placement rules to the leaf
+    named_queue: str
     submitted_at: float
-    named_queue: str  # as its first pod wrote it
-    number: int = field(default_factory=next_number)
-    asks: dict[Ask, None] = field(default_factory=dict)
-    lines: dict[Any, Line] = field(default_factory=dict)
-    used: dict[str, int] = field(default_factory=dict)
+    number: int = msgspec.field(default_factory=next_number)
+    asks: dict[Ask, None] = {}
+    lines: dict[Any, Line] = {}
+    used: dict[str, int] = {}
     live: int = 0  # pods that wait or are released
     releases: int = 0
-    running_in: Lane | None = None  # whose accounts count it as a running application
+    released_in: dict[Lane, int] = {}  # how many released pods it has in each
+    running_in: tuple[Account, ...] = ()  # those that count it as a running application
     started_at: float = 0.0
     ended_at: float = 0.0  # when a pod of it last ended
     spark: Spark | None = None
@@ -138,10 +146,6 @@ class Application:
             place, share = self.submitted_at, 0.0
         leading = -head[-2] if properties.sort_priority == "enabled" else 0
         return (leading, place, share, -head[-2], self.submitted_at, self.number, *head)
-
-    def takes_in(self, ticket: Ticket) -> bool:
-        """Whether a new pod with its ID joins it where it is, or uses the ID again and is placed anew."""
-        return self.live > 0 or ticket.role is SparkRole.EXECUTOR
 
     def is_orphan(self, ask: Ask) -> bool:
         """Whether this is an executor whose driver has finished."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from sublet.model.errors import SubletError
 from sublet.model.resources import Amounts
@@ -21,8 +22,7 @@ class ConfigError(SubletError):
         super().__init__(f"{place}: {problem}")
 
 
-@dataclass(frozen=True, slots=True)
-class User:
+class User(NamedTuple):
     name: str
     groups: tuple[str, ...] = ()
 

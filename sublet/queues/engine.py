@@ -1,11 +1,13 @@
 """Decides which pod goes next. It does no I/O and reads no clock, and all its state comes from pods.
 
-Tell it of pods with `observe` and `forget`, then call `step` until it `is_idle`. Each step is a small,
-bounded piece of work, so the caller can share its thread.
+Run `load`, tell it of changes with `observe` and `forget`, and call `step` until it `is_idle`. Each step is a
+small, bounded piece of work, and each None that a generator yields is a place to pause, so the caller can
+share its thread.
 """
 
+import heapq
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Container, Hashable, Iterator
 from functools import lru_cache
 
 from sublet.model.pods import Pod
@@ -20,12 +22,13 @@ from sublet.queues.registry import Registry
 from sublet.queues.settling import Settling
 from sublet.queues.shapes import Want, shape_of
 from sublet.queues.sources import Sources
-from sublet.queues.tickets import GATE
+from sublet.queues.tickets import GATE, has_other_gate
 from sublet.queues.tree import Tree, VictimClass, next_number
 from sublet.queues.units import add
 from sublet.queues.verdicts import Verdict, judge
 
 RETRY_SECONDS = 30
+_SORTED_AT_ONCE = 400
 
 
 class Engine:
@@ -52,6 +55,26 @@ class Engine:
             self.ledger.wake(self.cluster)
         return self.is_settled and not self.tree.front.entries
 
+    def load(self, pods: list[Pod], released: Container[str], now: float) -> Iterator[None]:
+        """Move `pods` into a new engine, oldest first, as they came to an engine that saw them arrive."""
+        yield from self.tree.add_configured()
+        runs = []
+        while pods:  # emptied as it goes: even freeing so long a list at once takes milliseconds
+            runs.append(iter(sorted(pods[:_SORTED_AT_ONCE], key=_arrival)))
+            del pods[:_SORTED_AT_ONCE]
+            yield None
+        for pod in heapq.merge(*runs, key=_arrival):
+            self.observe(pod, now, released=pod.uid in released)
+            yield None
+        yield from self.settle(now)
+
+    def unload(self, now: float) -> Iterator[None]:
+        """Free an engine that has been replaced. Nothing else would: see `Ask`."""
+        while self.registry.asks:
+            self._drop(self.registry.asks.popitem()[1], now)
+            yield None
+        yield from self.settle(now)
+
     def observe(self, pod: Pod, now: float, *, released: bool = False) -> None:
         """`released` says that its gate is being removed, whatever the pod still shows."""
         ask = self.registry.asks.get(pod.uid) or self.registry.add(pod)
@@ -63,9 +86,7 @@ class Engine:
         else:
             stage = Stage.DONE if leaving else Stage.WAITING
         old = ask.pod
-        if (stage, leaving, pod.node, pod.requests) != (ask.stage, ask.leaving, old.node, old.requests) or (
-            pod.constraints is not old.constraints
-        ):
+        if stage is not ask.stage or leaving != ask.leaving or _needs_other_room(old, pod):
             self._move(ask, stage, now, pod, leaving)
         ask.pod = pod
         if pod.phase != "Pending":
@@ -74,10 +95,8 @@ class Engine:
             self.settling.finished(ask, now, was_seen_live=old is not pod)
 
     def forget(self, uid: str, now: float) -> None:
-        if ask := self.registry.asks.get(uid):
-            self._move(ask, Stage.DONE, now, ask.pod, ask.leaving)
-            self.settling.forgot(ask)
-            self.registry.remove(ask)
+        if ask := self.registry.asks.pop(uid, None):
+            self._drop(ask, now)
 
     def step(self, now: float, *, may_release: bool = True) -> Ask | None:
         """Returns a pod when its turn has come. It counts as released from here on, if it `may_release`."""
@@ -85,6 +104,8 @@ class Engine:
             self.settle_one(now)
             return None
         if (ask := self.tree.front.head) is None:
+            return None
+        if not self.cluster.nodes.ask_some(ask.shape.constraints):
             return None
         verdict = self.judge(ask, now)
         if verdict.wait is None:
@@ -104,6 +125,11 @@ class Engine:
                 self.ledger.drop_holds(ask)
             self.ledger.stall(ask, verdict.wait)
         return None
+
+    def settle(self, now: float) -> Iterator[None]:
+        while not self.is_settled:
+            self.settle_one(now)
+            yield None
 
     def settle_one(self, now: float) -> None:
         if self.cluster.nodes.unread:
@@ -164,6 +190,11 @@ class Engine:
         self._leave_line(ask)
         self._join_line(ask)
 
+    def _drop(self, ask: Ask, now: float) -> None:
+        self._move(ask, Stage.DONE, now, ask.pod, ask.leaving)
+        self.settling.forgot(ask)
+        self.registry.unlink(ask)
+
     def _move(self, ask: Ask, stage: Stage, now: float, pod: Pod, leaving: bool) -> None:
         former = ask.stage
         self._count(ask, -1)
@@ -178,7 +209,7 @@ class Engine:
             ask.since = pod.scheduled_at or now
             seats = self.settling.released(ask)
         self._count(ask, +1)
-        if stage is Stage.RELEASED and not pod.node:
+        if stage is Stage.RELEASED and not pod.node and not has_other_gate(pod):
             self._seat(ask, seats)
         self.settling.changed(ask)
 
@@ -187,31 +218,19 @@ class Engine:
         if ask.stage is Stage.DONE:
             return
         ask.application.live += sign
-        spark, gang = ask.application.spark, ask.gang
         if ask.stage is Stage.WAITING:
             self._count_waiting(ask, sign)
-            rolls = [
-                spark.waiting if spark and ask.is_executor else None,
-                gang.parts[ask.part].waiting if gang else None,
-                self.untold,
-            ]
         else:
             self._count_released(ask, sign)
-            rolls = [
-                spark.drivers if spark and ask.is_driver else None,
-                spark.executors if spark and ask.is_executor else None,
-                gang.released if gang and not ask.leaving else None,
-                self.departing if ask.leaving else None,
-                self.unstarted if sign < 0 or ask.pod.phase == "Pending" else None,
-            ]
-        for roll in rolls:
-            if roll is not None and sign > 0:
-                roll[ask] = None
-            elif roll is not None:
-                roll.pop(ask, None)
 
     def _count_waiting(self, ask: Ask, sign: int) -> None:
         self.ledger.enter(ask.lane.leaf.lineage, "waiting", ask.shape, sign)
+        _set_member(self.untold, ask, sign > 0)
+        is_eligible = sign > 0 and not has_other_gate(ask.pod)
+        if ask.application.spark and ask.is_executor:
+            _set_member(ask.application.spark.waiting, ask, is_eligible)
+        if ask.gang:
+            _set_member(ask.gang.parts[ask.part].waiting, ask, is_eligible)
         if sign > 0:
             self._join_line(ask)
         else:
@@ -220,21 +239,33 @@ class Engine:
             self.ledger.drop_holds(ask)
 
     def _count_released(self, ask: Ask, sign: int) -> None:
+        application, spark = ask.application, ask.application.spark
         self.ledger.enter(ask.lane.accounts, "used", ask.shape, sign)
-        add(ask.application.used, ask.shape.charge, sign)
-        running = ask.lane.leaf.running
+        add(application.used, ask.shape.charge, sign)
+        add(application.released_in, {ask.lane: 1}, sign)
+        _set_member(self.unstarted, ask, sign > 0 and ask.pod.phase == "Pending")
+        if spark and ask.ticket.role:
+            _set_member(spark.drivers if ask.is_driver else spark.executors, ask, sign > 0)
         if ask.leaving:
             self.ledger.enter((*ask.lane.accounts, self.cluster), "leaving", ask.shape, sign)
-        elif sign > 0:
+            _set_member(self.departing, ask, sign > 0)
+        else:
+            self._count_staying(ask, sign)
+        if sign < 0 and ask.in_flight is not None:
+            self.ledger.cancel(ask.in_flight)
+            ask.in_flight = None
+
+    def _count_staying(self, ask: Ask, sign: int) -> None:
+        if ask.gang:
+            _set_member(ask.gang.released, ask, sign > 0)
+        running = ask.lane.leaf.running
+        if sign > 0:
             ask.victim_class = self._victim_class(ask)
             running.setdefault(ask.victim_class, {})[ask] = None
         elif ask.victim_class is not None:
             del running[ask.victim_class][ask]
             if not running[ask.victim_class]:
                 del running[ask.victim_class]
-        if sign < 0 and ask.in_flight is not None:
-            self.ledger.cancel(ask.in_flight)
-            ask.in_flight = None
 
     def _seat(self, ask: Ask, inherited: list[int]) -> None:
         want, seats, constraints = Want(ask.shape), self.cluster.seats, ask.shape.constraints
@@ -260,7 +291,8 @@ class Engine:
     def _join_line(self, ask: Ask) -> None:
         application = ask.application
         owner = ask.pod.owner.uid if ask.pod.owner and ask.is_executor else ""
-        key = (ask.lane, ask.shape.size, ask.ticket.role, owner, ask.gang, ask.part, ask.claim is None)
+        standing = (ask.claim is None, has_other_gate(ask.pod))
+        key = (ask.lane, ask.shape.size, ask.ticket.role, owner, ask.gang, ask.part, *standing)
         if (line := application.lines.get(key)) is None:
             line = application.lines[key] = Line(application, key)
         ask.line = line
@@ -278,6 +310,27 @@ class Engine:
 
 
 _victim_class = lru_cache(maxsize=1024)(VictimClass)
+
+
+def _arrival(pod: Pod) -> float:
+    """Times are whole seconds, so within one, a pod comes before the pods that it owns."""
+    return pod.created_at + (0.5 if pod.owner and pod.owner.kind == "Pod" else 0)
+
+
+def _needs_other_room(old: Pod, new: Pod) -> bool:
+    return (
+        old.node != new.node
+        or old.requests != new.requests
+        or old.constraints is not new.constraints
+        or has_other_gate(old) != has_other_gate(new)
+    )
+
+
+def _set_member(members: dict[Ask, None], ask: Ask, is_member: bool) -> None:
+    if is_member:
+        members[ask] = None
+    else:
+        members.pop(ask, None)
 
 
 def _likeness(ask: Ask) -> Hashable:

@@ -11,7 +11,8 @@ from sublet.queues.engine import Engine
 from sublet.queues.tree import Queue
 from sublet.queues.units import VCORE
 
-MAX_QUEUES = 50  # the busiest; the REST routes have them all
+_QUEUES_SHOWN = 50  # the busiest; the REST routes have them all
+_RANKED_AT_ONCE = 500
 
 RELEASES = Counter("sublet_queue_releases_total", "Gates removed")
 WAIT = Histogram(
@@ -38,9 +39,12 @@ _published: dict[tuple[Gauge, str, str], float] = {}
 def publish(engine: Engine) -> Iterator[None]:
     CONFIG_VALID.set(not engine.sources.problem)
     SET_ASIDE.set(sum(map(len, engine.aside.values())))
-    busiest = heapq.nlargest(
-        MAX_QUEUES, engine.tree.queues.values(), key=lambda q: q.used.get(PODS, 0) + q.waiting.get(PODS, 0)
-    )
+    queues, busiest = list(engine.tree.queues.values()), list[Queue]()
+    for start in range(0, len(queues), _RANKED_AT_ONCE):
+        busiest = heapq.nlargest(
+            _QUEUES_SHOWN, busiest + queues[start : start + _RANKED_AT_ONCE], key=_pods_in
+        )
+        yield None
     outdated = set(_published)
     for queue in busiest:
         yield None
@@ -52,6 +56,10 @@ def publish(engine: Engine) -> Iterator[None]:
     for key in outdated:
         del _published[key]
         key[0].remove(*key[1:])
+
+
+def _pods_in(queue: Queue) -> int:
+    return queue.used.get(PODS, 0) + queue.waiting.get(PODS, 0)
 
 
 def _series(queue: Queue) -> Iterator[tuple[Gauge, str, float]]:

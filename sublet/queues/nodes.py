@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +15,7 @@ Column = NDArray[np.float64]
 
 _LEDGER = frozenset(LEDGER_RESOURCES)
 _REMEMBERED_CONSTRAINTS = 256
+_ASKED_AT_ONCE = 100
 _REFUSES, _UNASKED, _ALLOWS = -1, 0, 1
 
 
@@ -29,7 +31,7 @@ class Nodes:
         self._bound: dict[str, Column] = defaultdict(self.zeros)
         self._usable = self.zeros()  # 1 for a node that is ready and not cordoned
         self._nodes: dict[int, Node] = {}
-        self._answers: dict[int, tuple[Constraints, NDArray[np.int8]]] = {}
+        self._answers: dict[bytes, NDArray[np.int8]] = {}  # for each set of constraints, each node's
         state.nodes.listen(self._node_changed)
         state.pods.listen(self._pod_changed)
 
@@ -59,9 +61,17 @@ class Nodes:
     def allows(self, constraints: Constraints, row: int) -> bool:
         answers = self._answers_for(constraints)
         if answers[row] == _UNASKED:
-            node = self._nodes.get(row)
-            answers[row] = _ALLOWS if node is not None and constraints.allows(node) else _REFUSES
+            answers[row] = self._answer(constraints, row)
         return bool(answers[row] == _ALLOWS)
+
+    def ask_some(self, constraints: Constraints) -> bool:
+        """Whether all nodes have answered now. Then a search for room has none left to ask, and is quick."""
+        answers = self._answers_for(constraints)
+        if answers.all():
+            return True
+        for row in np.flatnonzero(answers == _UNASKED)[:_ASKED_AT_ONCE].tolist():
+            answers[row] = self._answer(constraints, row)
+        return False
 
     def read_one(self) -> None:
         name, _ = self.unread.popitem()
@@ -82,12 +92,23 @@ class Nodes:
         column = ledger.get(name, others.get(name))
         return self.zeros() if column is None else column
 
+    def _answer(self, constraints: Constraints, row: int) -> int:
+        node = self._nodes.get(row)
+        return _ALLOWS if node is not None and constraints.allows(node) else _REFUSES
+
     def _answers_for(self, constraints: Constraints) -> NDArray[np.int8]:
-        if id(constraints) not in self._answers:
+        # Most workloads differ only in rules about other pods, which no node's answer depends on.
+        key = msgspec.json.encode(
+            (constraints.node_selector, constraints.node_terms, constraints.tolerations)
+        )
+        if (answers := self._answers.pop(key, None)) is None:
+            named = _named_nodes(constraints)
+            answers = np.full(self.state.row_count, _REFUSES, np.int8)
+            answers[slice(None) if named is None else self.state.rows_of(named)] = _UNASKED
             if len(self._answers) >= _REMEMBERED_CONSTRAINTS:
                 del self._answers[next(iter(self._answers))]
-            self._answers[id(constraints)] = (constraints, np.zeros(self.state.row_count, np.int8))
-        return self._answers[id(constraints)][1]
+        self._answers[key] = answers  # the most recently used come last
+        return answers
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and new and old.holds_node == new.holds_node and old.requests is new.requests:
@@ -115,7 +136,7 @@ class Nodes:
             self.unread[new.name] = None
         self._usable[row] = new is not None and new.ready and not new.unschedulable
         if _standing(old) != _standing(new):
-            for _, answers in self._answers.values():
+            for answers in self._answers.values():
                 answers[row] = _UNASKED
 
     def _grow(self) -> None:
@@ -125,6 +146,15 @@ class Nodes:
             for columns in (self._allocatable, self._bound):
                 for name in columns:
                     columns[name] = self.state.sized(columns[name])
+
+
+def _named_nodes(constraints: Constraints) -> list[str] | None:
+    """The only nodes that it could run on, if it names them, as each pod of a DaemonSet does."""
+    named = [
+        next((field.values for field in term.match_fields if field.operator == "In"), None)
+        for term in constraints.node_terms
+    ]
+    return [name for names in named for name in names or ()] if named and all(named) else None
 
 
 def _standing(node: Node | None) -> object:

@@ -16,6 +16,7 @@ class QueueReason(Reason):
     ROOM_HELD = "RoomHeldForEarlierPod"
     NO_ROOM = "NoRoomOnNodes"
     GANG_INCOMPLETE = "GangIncomplete"
+    OTHER_GATE = "GatedByAnotherController"
     RELEASE_REFUSED = "ReleaseRefused"
     # It is set aside.
     EXCEEDS_LIMIT = "ExceedsLimit"

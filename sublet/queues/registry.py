@@ -9,13 +9,13 @@ from sublet.queues.accounts import Account, Group
 from sublet.queues.applications import Application, Ask, Spark
 from sublet.queues.gangs import Gang, gang_key
 from sublet.queues.ledger import Ledger
-from sublet.queues.namespaces import QuotaLine, quota_lines
+from sublet.queues.namespaces import QuotaLine
 from sublet.queues.placement import place_admitted
 from sublet.queues.reasons import QueueReason
 from sublet.queues.shapes import shape_of
 from sublet.queues.sources import Sources
-from sublet.queues.tickets import Ticket, application_id, ticket_of
-from sublet.queues.tree import Queue, Tree
+from sublet.queues.tickets import SparkRole, Ticket, application_id, follows_application, ticket_of
+from sublet.queues.tree import Tree
 from sublet.queues.units import VCORE
 
 # An application that has been idle for longer starts again from the back of the line.
@@ -25,18 +25,18 @@ IDLE_SECONDS = 30
 class Registry:
     def __init__(self, sources: Sources, tree: Tree, ledger: Ledger) -> None:
         self.asks: dict[str, Ask] = {}  # by UID
-        self.applications: dict[tuple[str, str], Application] = {}  # by namespace and ID
+        self.applications: dict[tuple[str, str], tuple[Application, ...]] = {}  # by namespace and ID
         self.gangs: dict[Hashable, Gang] = {}
         self.sparks: dict[Application, Spark] = {}
         self.quotas: WeakValueDictionary[tuple[str, str], Account] = WeakValueDictionary()
         self._groups: WeakValueDictionary[tuple[str, str], Group] = WeakValueDictionary()
         self._sources, self._tree, self._ledger = sources, tree, ledger
-        self._path_of = lru_cache(maxsize=4096)(partial(place_admitted, tree.config))
+        self._place = lru_cache(maxsize=4096)(partial(place_admitted, tree.config))
 
     def add(self, pod: Pod) -> Ask:
         ticket = ticket_of(pod)
-        application = self._application(pod, ticket)
-        quotas = tuple(map(self._quota, quota_lines(self._sources.quotas_in(pod.namespace), pod)))
+        application = self._join_application(pod, ticket)
+        quotas = tuple(map(self._quota, self._sources.quota_lines(pod)))
         lane = self._tree.lane(application.leaf, ticket.user, self._group(pod, ticket), quotas)
         shape = shape_of(pod.requests, pod.constraints)
         ask = self.asks[pod.uid] = Ask(pod, ticket, shape, application, lane, None, pod.created_at)
@@ -52,9 +52,10 @@ class Registry:
             ask.gang.learn(ask)
         return ask
 
-    def remove(self, ask: Ask) -> None:
+    def unlink(self, ask: Ask) -> None:
+        """From its application and its gang, which end with their last pod."""
         application, gang = ask.application, ask.gang
-        del self.asks[ask.pod.uid], application.asks[ask]
+        del application.asks[ask]
         if gang is not None:
             gang.applications[application] -= 1
             if not gang.applications[application]:
@@ -62,37 +63,58 @@ class Registry:
             if not gang.applications:
                 del self.gangs[gang.key]
         if not application.asks:
-            del self.applications[application.namespace, application.id]
-            self.sparks.pop(application, None)
-            self._move(application, None)
+            self._remove_application(application)
 
-    def _application(self, pod: Pod, ticket: Ticket) -> Application:
-        key = (pod.namespace, application_id(pod, ticket))
-        if (application := self.applications.get(key)) is None:
-            leaf = self._place(pod, ticket)
-            application = Application(*key, leaf, ticket.user, pod.created_at, ticket.queue)
-            self.applications[key] = application
-            leaf.applications[application] = None
-        elif not application.takes_in(ticket):
-            self._move(application, self._place(pod, ticket))
+    def application_for(self, pod: Pod, ticket: Ticket) -> Application | None:
+        """The one that a new pod would join. It may have finished."""
+        namesakes = self.applications.get((pod.namespace, application_id(pod, ticket)))
+        if namesakes is None:
+            return None
+        if follows_application(pod, ticket):
+            if live := next((application for application in namesakes if application.live), None):
+                return live
+            if ticket.role is SparkRole.EXECUTOR:
+                return namesakes[-1]
+        for application in namesakes:
+            is_alike = application.user == ticket.user and application.named_queue == ticket.queue
+            if is_alike or application.leaf.path == self._path_for(pod, ticket):
+                return application
+        return None
+
+    def _join_application(self, pod: Pod, ticket: Ticket) -> Application:
+        if (application := self.application_for(pod, ticket)) is None:
+            return self._add_application(pod, ticket)
+        is_reused = not application.live and ticket.role is not SparkRole.EXECUTOR
+        if is_reused or not follows_application(pod, ticket):
             application.user, application.named_queue = ticket.user, ticket.queue
-            if pod.created_at - application.ended_at > IDLE_SECONDS:
-                application.submitted_at, application.releases = pod.created_at, 0
+        if is_reused and pod.created_at - application.ended_at > IDLE_SECONDS:
+            application.submitted_at, application.releases = pod.created_at, 0
         return application
 
-    def _place(self, pod: Pod, ticket: Ticket) -> Queue:
-        path = self._path_of(self._sources.submission(pod.namespace, ticket.queue, ticket.user))
-        return self._tree.leaf(path, pod.namespace, self._sources.namespace(pod.namespace).terms)
+    def _add_application(self, pod: Pod, ticket: Ticket) -> Application:
+        key, terms = (
+            (pod.namespace, application_id(pod, ticket)),
+            self._sources.namespace(pod.namespace).terms,
+        )
+        leaf = self._tree.leaf(self._path_for(pod, ticket), pod.namespace, terms)
+        application = Application(*key, leaf, ticket.user, ticket.queue, pod.created_at)
+        self.applications[key] = (*self.applications.get(key, ()), application)
+        leaf.applications[application] = None
+        return application
 
-    def _move(self, application: Application, leaf: Queue | None) -> None:
-        former = application.leaf
-        del former.applications[application]
-        former.starting.pop(application, None)
-        self._ledger.wake(former)
-        if leaf is not None:
-            application.leaf = leaf
-            leaf.applications[application] = None
-        self._tree.prune(former)
+    def _remove_application(self, application: Application) -> None:
+        key, leaf = (application.namespace, application.id), application.leaf
+        self.applications[key] = tuple(other for other in self.applications[key] if other is not application)
+        if not self.applications[key]:
+            del self.applications[key]
+        self.sparks.pop(application, None)
+        del leaf.applications[application]
+        leaf.starting.pop(application, None)
+        self._ledger.wake(leaf)
+        self._tree.prune(leaf)
+
+    def _path_for(self, pod: Pod, ticket: Ticket) -> str:
+        return self._place(self._sources.submission(pod.namespace, ticket.queue, ticket.user))
 
     def _quota(self, line: QuotaLine) -> Account:
         if (account := self.quotas.get((line.quota, line.key))) is None:

@@ -1,7 +1,6 @@
 """The leader's hands: it removes gates, evicts and tells, as the engine decides."""
 
 import asyncio
-import contextlib
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Coroutine
@@ -9,16 +8,14 @@ from typing import TypeVar
 
 import structlog
 
-from sublet.cluster.api import Api, path_of
+from sublet.cluster.api import Api
 from sublet.cluster.errors import ApiError, NotFound, Unavailable
 from sublet.cluster.events import Events, Subject
 from sublet.cluster.eviction import Eviction, evict
-from sublet.cluster.listing import list_all
 from sublet.cluster.queues import annotate_pod, fail_pod, remove_gate, write_config_map
 from sublet.model.durations import format_duration
 from sublet.model.names import API_GROUP, NAMESPACE
-from sublet.model.objects import PodObject
-from sublet.model.pods import Pod, read_pod
+from sublet.model.pods import Pod
 from sublet.queues.applications import Ask, Stage
 from sublet.queues.config import CONFIG_KEY, CONFIG_MAP
 from sublet.queues.metrics import RELEASES, UNGATING, WAIT
@@ -187,18 +184,3 @@ async def _until_answered(write: Callable[[], Awaitable[T]]) -> T:
             log.warning("write will be repeated", cause=str(error))
         await asyncio.sleep(pause)
         pause = min(2 * pause, 5)
-
-
-async def remove_all_gates(api: Api) -> int:
-    """Let every waiting pod go, and return how many there were. Our webhooks would refuse this."""
-    unbound = await list_all(api, path_of("v1", "pods"), PodObject, {"fieldSelector": "spec.nodeName="})
-    gated = [pod for pod in map(read_pod, unbound) if GATE in pod.gates]
-    remaining = iter(gated)
-
-    async def remove_some() -> None:
-        for pod in remaining:
-            with contextlib.suppress(NotFound):
-                await remove_gate(api, pod, GATE)
-
-    await asyncio.gather(*(remove_some() for _ in range(WRITES_IN_FLIGHT)))
-    return len(gated)

@@ -39,9 +39,8 @@ class Settling:
         """Count a pod in, and hand it whatever was put by for it. Returns the seat that came with that."""
         application, gang, spark = ask.application, ask.gang, ask.application.spark
         application.releases += 1
-        if application.running_in is None:
+        if not application.released_in:
             application.started_at = ask.since
-            self._set_running(application, ask.lane)
         seats: list[int] = []
         if ask.is_executor and spark is not None and spark.kept is not None:
             seats, spark.kept = self._ledger.cancel(spark.kept), None
@@ -106,8 +105,7 @@ class Settling:
             gang.phase = Phase.ORDINARY
 
     def _settle_application(self, application: Application, now: float) -> None:
-        if not application.used:
-            self._set_running(application, None)
+        self._count_as_running(application)
         self._keep_room_for_executor(application)
         leaf = application.leaf
         if leaf.properties.sort_policy == "stateaware":
@@ -126,13 +124,17 @@ class Settling:
                 line.join(None, None)
                 line.join(kind and self._tree.line(head.lane, kind), kind)
 
-    def _set_running(self, application: Application, lane: Lane | None) -> None:
-        for account in application.running_in.accounts if application.running_in else ():
+    def _count_as_running(self, application: Application) -> None:
+        """Once in every account where it has a released pod."""
+        accounts = tuple({account: None for lane in application.released_in for account in lane.accounts})
+        if accounts == application.running_in:
+            return
+        for account in application.running_in:
             account.applications_running -= 1
             self._ledger.wake(account)
-        for account in lane.accounts if lane else ():
+        for account in accounts:
             account.applications_running += 1
-        application.running_in = lane
+        application.running_in = accounts
 
     def _keep_room_for_executor(self, application: Application) -> None:
         """A driver without executors, at its start or under dynamic allocation, keeps room for one."""

@@ -13,7 +13,7 @@ from sublet.model.quotas import PodGroup, PodGroupSpec, ResourceQuota
 from sublet.model.state import ClusterState
 from sublet.model.store import Store
 from sublet.queues.config import CONFIG_KEY, CONFIG_MAP, DEFAULT_CONFIG, Config, User
-from sublet.queues.namespaces import NamespaceTerms, namespace_terms
+from sublet.queues.namespaces import NamespaceTerms, QuotaLine, namespace_terms, quota_lines
 from sublet.queues.parser import parse_config
 from sublet.queues.placement import Submission
 from sublet.queues.tickets import ALLOW_PREEMPTION, Ticket
@@ -73,8 +73,9 @@ class Sources:
     def submission(self, namespace: str, queue: str, user: User) -> Submission:
         return Submission(user, namespace, queue, self.namespace(namespace).parent_queue)
 
-    def quotas_in(self, namespace: str) -> Iterable[ResourceQuota]:
-        return self._quotas[namespace].values() if namespace in self._quotas else ()
+    def quota_lines(self, pod: Pod) -> list[QuotaLine]:
+        quotas = self._quotas.get(pod.namespace)
+        return quota_lines(quotas.values(), pod) if quotas else []
 
     def pod_group(self, key: str) -> PodGroupSpec | None:
         return next((store[key].spec for store in self.pod_groups if key in store), None)

@@ -9,6 +9,7 @@ from sublet.queues.applications import Ask, Spark, Stage
 from sublet.queues.engine import Engine
 from sublet.queues.reasons import QueueReason
 from sublet.queues.shapes import Want
+from sublet.queues.tickets import has_other_gate
 from sublet.queues.units import plus
 
 
@@ -20,7 +21,8 @@ class Remedy(NamedTuple):
 
 def is_stuck(ask: Ask, now: float) -> bool:
     """Whether a released pod has long been unable to start, while another application waits for its quota."""
-    cannot_start = ask.pod.cannot_start if ask.pod.node else ask.pod.unschedulable
+    pod = ask.pod
+    cannot_start = pod.cannot_start if pod.node else pod.unschedulable or has_other_gate(pod)
     if ask.stage is not Stage.RELEASED or not cannot_start:
         return False
     return now - ask.since > ask.lane.leaf.properties.stuck_timeout and _keeps_others_waiting(ask)
@@ -43,10 +45,11 @@ def remedy_for(engine: Engine, spark: Spark, starved_seconds: float, now: float)
     account = wait.account if wait else engine.cluster if executor.pod.unschedulable else None
     if account is None or any(ask.is_driver and _counts_in(engine, ask, account) for ask in engine.departing):
         return None
+    # While other work ends, or holds some of the room, this may yet be solved at no cost.
+    if not is_stuck_too and now - account.freed_at < properties.stall_timeout:
+        return None
     idle = [other for other in drivers_without_executors(engine) if _counts_in(engine, other, account)]
-    # While other work holds some of the room, its end may yet solve this at no cost.
-    is_quiet = now - account.freed_at >= properties.stall_timeout
-    if not is_stuck_too and not (is_quiet and _hold_all_of(engine, account, executor, idle)):
+    if not is_stuck_too and not _hold_all_of(engine, account, executor, idle):
         return None
     younger = sorted(
         (other for other in idle if _must_yield(other, driver, executor)), key=_age, reverse=True

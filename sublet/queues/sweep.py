@@ -177,9 +177,7 @@ def _preempt(engine: Engine, now: float) -> Iterator[Outcome]:
                 pools = yield from _victim_pools(engine)
                 continue  # the claimant may have gone meanwhile
             yield from _preempt_for(engine, ask, pools, now)
-            while not engine.is_settled:
-                engine.settle_one(now)
-                yield None
+            yield from engine.settle(now)
         yield None
 
 

@@ -43,7 +43,7 @@ _PLAIN_KEYS = frozenset(
     {*_APPLICATION_KEYS, *_QUEUE_KEYS, *_POD_GROUP_KEYS, *_MINIMUM_KEYS, "spark-role", QUEUED}
 )
 
-Marks = tuple[tuple[str, str], ...]
+Marks = tuple[tuple[str, str], ...]  # the labels and annotations that mean something to the queues
 
 
 class SparkRole(StrEnum):
@@ -116,7 +116,13 @@ def asks_for_queue(scheduler: str, labels: Mapping[str, str], annotations: Mappi
     """A bare `queue: emails` label is not asking, and nor is the user's name, which we write ourselves."""
     if scheduler == YUNIKORN_SCHEDULER or QUEUED in annotations:
         return True
-    return any(key.startswith(YUNIKORN) and key != USER_INFO for key in (*labels, *annotations))
+    keys = (*labels, *annotations)
+    # Every pod of the cluster comes through here, and one search rules out nearly all of them.
+    return YUNIKORN in "".join(keys) and any(key.startswith(YUNIKORN) and key != USER_INFO for key in keys)
+
+
+def has_other_gate(pod: Pod) -> bool:
+    return pod.gates not in ((), (GATE,))
 
 
 def marks_of(labels: Mapping[str, str], annotations: Mapping[str, str]) -> Marks:
@@ -140,8 +146,18 @@ def application_id(pod: Pod, ticket: Ticket) -> str:
         return ticket.application[:63]
     if ticket.gang and ticket.gang.is_pod_group:
         return f"{pod.namespace}-podgroup-{ticket.gang.part}"
-    kind, name = (pod.owner.kind.lower(), pod.owner.name) if pod.owner else ("pod", pod.name)
-    return f"{pod.namespace}-{kind}-{name}"
+    kind, name = (pod.owner.kind, pod.owner.name) if pod.owner else ("Pod", pod.name)
+    if kind == "ReplicaSet":  # a Deployment has two during a rolling update
+        _, kind, name = pod.workload.split("/", 2)
+    return f"{pod.namespace}-{kind.lower()}-{name}"
+
+
+def follows_application(pod: Pod, ticket: Ticket) -> bool:
+    """Whether it goes wherever its application runs. Any other pod is placed by its own queue and user."""
+    if ticket.role is SparkRole.EXECUTOR:
+        return True
+    is_made_by_a_pod = pod.owner is not None and pod.owner.kind == "Pod"
+    return not ticket.queue and bool(ticket.application or ticket.gang or is_made_by_a_pod)
 
 
 @lru_cache(maxsize=1024)

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
-from collections import Counter, OrderedDict
-from collections.abc import Iterable, Iterator
+from collections import OrderedDict
+from collections.abc import Iterator
 from typing import Protocol
 
 from sublet.cluster.pacing import Pacer
@@ -19,6 +20,7 @@ from sublet.queues.nodes import Nodes
 from sublet.queues.sources import Sources
 from sublet.queues.sweep import Notice, Outcome, Removal, reconsider, sweep
 from sublet.queues.tickets import GATE, is_queued
+from sublet.queues.units import add
 
 SWEEP_SECONDS = 1.0
 _SWEEP_SHARE = 0.05  # of one core, at most: on a large cluster, sweeps come less often
@@ -42,12 +44,14 @@ class Tracker:
         self.released: set[str] = set()  # UIDs of the pods that we let go, until the watch shows it
         self.wake = asyncio.Event()
         self.is_stale = True  # the engine has to be built anew
+        self.is_built = False  # it has been, at least once
         self.is_contended = False  # some pod waits for room on the nodes
         self._pods: dict[str, Pod] = {}  # those that are queued, by UID
-        self._namespaces: Counter[str] = Counter()  # how many of them each has
+        self._namespaces: dict[str, int] = {}  # how many of them each has
         self._changed: OrderedDict[str, None] = OrderedDict()
         self._is_running = self._is_rebuilding = self._config_changed = False
         self._sweep: Iterator[Outcome] | None = None
+        self._unloading: Iterator[None] = iter(())  # engines that have been replaced
         self._sweep_at = self._sweep_cost = 0.0
         sources.state.pods.listen(self._pod_changed)
         sources.state.nodes.listen(self._room_changed)
@@ -98,12 +102,12 @@ class Tracker:
         """One piece of the most urgent work. Nothing is decided while a change is uncounted."""
         engine, outlet = self.engine, self.outlet
         if self._changed:
-            self._count(engine, self._changed.popitem(last=False)[0], now)
+            self._count(self._changed.popitem(last=False)[0], now)
         elif not engine.is_settled:
             engine.settle_one(now)
         else:
             leading = outlet if outlet is not None and outlet.may_act() else None
-            return self._decide(leading, now) or self._sweep_on(leading, now)
+            return self._decide(leading, now) or self._sweep_on(leading, now) or self._unload_on()
         return True
 
     def _decide(self, outlet: Outlet | None, now: float) -> bool:
@@ -134,47 +138,53 @@ class Tracker:
         yield from (sweep if is_leading else reconsider)(self.engine, now)
         yield from publish(self.engine)
 
-    def _count(self, engine: Engine, uid: str, now: float) -> None:
+    def _unload_on(self) -> bool:
+        return any(True for _ in self._unloading)
+
+    def _count(self, uid: str, now: float) -> None:
         if (pod := self._pods.get(uid)) is None:
-            engine.forget(uid, now)
+            self.engine.forget(uid, now)
         else:
-            engine.observe(pod, now, released=uid in self.released)
+            self.engine.observe(pod, now, released=uid in self.released)
 
     async def _rebuild(self, pacer: Pacer) -> None:
         """Built aside, so that whoever reads the queues never sees half of them."""
         self.is_stale, self._is_rebuilding, self._sweep = False, True, None
-        self._changed.clear()
-        engine, now = await asyncio.to_thread(Engine, self.sources, self.nodes), time.time()
-        # An application's first pod decides its queue.
-        for pod in oldest_first(self._pods.values()):
-            self._count(engine, pod.uid, now)
+        engine, now = Engine(self.sources, self.nodes), time.time()
+        for _ in engine.load(list(self._pods.values()), self.released, now):
             if pacer.due():
                 await pacer.rest()
-        while not engine.is_settled:
-            engine.settle_one(now)
-            if pacer.due():
-                await pacer.rest()
-        self.engine, self._is_rebuilding = engine, False
-        for quota in self.sources.quotas.values():  # their use may have changed meanwhile
-            self._quota_changed(quota, quota)
+        self._unloading = itertools.chain(self._unloading, self.engine.unload(now))
+        self.engine, self.is_built, self._is_rebuilding = engine, True, False
+        # PodGroups, and the use of ResourceQuotas, may have changed meanwhile.
         engine.settling.gangs.update(dict.fromkeys(engine.registry.gangs.values()))
+        for key in list(self.sources.quotas):
+            if quota := self.sources.quotas.get(key):
+                self._count_native_use(quota)
+            if pacer.due():
+                await pacer.rest()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        counts = new is not None and is_queued(new)
-        if old is not None and old.uid in self._pods and not (counts and new and new.uid == old.uid):
+        if new is not None and not is_queued(new):
+            new = None
+        if old is not None and old.uid in self._pods and (new is None or new.uid != old.uid):
             del self._pods[old.uid]
-            self._namespaces[old.namespace] -= 1
-            if not self._namespaces[old.namespace]:
-                del self._namespaces[old.namespace]
+            add(self._namespaces, {old.namespace: 1}, -1)
             self.released.discard(old.uid)
-            self._changed[old.uid] = None
-        if counts and new is not None:
-            self._namespaces[new.namespace] += new.uid not in self._pods
+            self._note(old.uid)
+        if new is not None:
+            if new.uid not in self._pods:
+                add(self._namespaces, {new.namespace: 1})
             self._pods[new.uid] = new
             if GATE not in new.gates:
                 self.released.discard(new.uid)
-            self._changed[new.uid] = None
-        if self._changed or self.engine.cluster.stalled:
+            self._note(new.uid)
+        elif self.engine.cluster.stalled:  # any pod may have made room on a node
+            self.wake.set()
+
+    def _note(self, uid: str) -> None:
+        if self.is_built or self._is_rebuilding:  # the first build reads every pod in any case
+            self._changed[uid] = None
             self.wake.set()
 
     def _room_changed(self, *_: object) -> None:
@@ -197,10 +207,13 @@ class Tracker:
             quota = new or old
             assert quota is not None
             self._rebuild_if_used(quota.metadata.namespace)
-            return
-        for key in new.spec.hard:
-            if account := self.engine.registry.quotas.get((new.metadata.key, key)):
-                account.outside = dict.fromkeys(account.limit, native_use(new, key))
+        else:
+            self._count_native_use(new)
+
+    def _count_native_use(self, quota: ResourceQuota) -> None:
+        for key in quota.spec.hard:
+            if account := self.engine.registry.quotas.get((quota.metadata.key, key)):
+                account.outside = dict.fromkeys(account.limit, native_use(quota, key))
                 self.engine.ledger.wake(account)
                 self.wake.set()
 
@@ -216,10 +229,3 @@ class Tracker:
         if namespace in self._namespaces:
             self.is_stale = True
             self.wake.set()
-
-
-def oldest_first(pods: Iterable[Pod]) -> list[Pod]:
-    """Times are whole seconds, so within one, a pod comes before the pods that it owns."""
-    return sorted(
-        pods, key=lambda pod: pod.created_at + (0.5 if pod.owner and pod.owner.kind == "Pod" else 0)
-    )

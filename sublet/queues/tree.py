@@ -120,10 +120,14 @@ class Tree:
         self.front = Line(None, None)
         self.queues: dict[str, Queue] = {}
         self.root = self._add(config.root.path, None, config.root.terms)
-        for queue in itertools.islice(config.root.walk(), 1, None):
-            self._add(queue.path, self.queues[queue.path.rpartition(".")[0]], queue.terms)
         # Lanes, and the accounts of users and groups, last as long as some pod refers to them.
         self._shared: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+
+    def add_configured(self) -> Iterator[None]:
+        """A new tree has only its root. There may be thousands more, so the caller can pause after each."""
+        for queue in itertools.islice(self.config.root.walk(), 1, None):
+            self._add(queue.path, self.queues[queue.path.rpartition(".")[0]], queue.terms)
+            yield None
 
     def leaf(self, path: str, namespace: str, annotated: Terms | None) -> Queue:
         """The leaf at `path`, made if need be. A namespace's annotations override a made queue's template."""

@@ -1,9 +1,14 @@
 """The resources that queues count, and the little arithmetic they need."""
 
+from collections.abc import Mapping
+from typing import TypeVar
+
 from sublet.model.quantity import approximate_bytes, format_cpu
 from sublet.model.resources import Amounts
 from sublet.model.state import PODS
 from sublet.model.tiers import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY
+
+Key = TypeVar("Key")
 
 VCORE = "vcore"  # in millicores
 
@@ -19,7 +24,7 @@ def charge_of(requests: Amounts) -> dict[str, int]:
     return charge
 
 
-def add(total: dict[str, int], amounts: Amounts, times: int = 1) -> None:
+def add(total: dict[Key, int], amounts: Mapping[Key, int], times: int = 1) -> None:
     """Add in place. Zeros are dropped, so an account with nothing in it is an empty dict."""
     for name, value in amounts.items():
         if result := total.get(name, 0) + value * times:

@@ -10,7 +10,8 @@ from sublet.queues.gangs import Phase
 from sublet.queues.lines import Kind
 from sublet.queues.reasons import QueueReason
 from sublet.queues.shapes import Shape, Want, magnitude, total_of
-from sublet.queues.units import format_amount, format_amounts, plus
+from sublet.queues.tickets import GATE, has_other_gate
+from sublet.queues.units import charge_of, format_amount, format_amounts, plus
 
 _SET_ASIDE = (QueueReason.EXCEEDS_LIMIT, QueueReason.FITS_NO_NODE, QueueReason.RELEASE_REFUSED)
 
@@ -52,7 +53,7 @@ def turn_of(ask: Ask) -> Turn:
 
 
 def kind_of(ask: Ask) -> Kind | None:
-    """None for a pod that is out of line until its gang or its driver changes."""
+    """None for a pod that is out of line until its gates, its gang or its driver change."""
     if _out_of_line(ask):
         return None
     size: Hashable = (ask.shape.size, ask.is_driver)
@@ -89,15 +90,29 @@ def estimate_executor(driver: Ask, cluster: Cluster) -> Shape | None:
     return None
 
 
+def why_not_resize(ask: Ask, requests: Amounts) -> str | None:
+    """A resize cannot wait behind a gate, so it has to fit at once."""
+    for name, value in charge_of(requests).items():
+        growth = value - ask.shape.charge.get(name, 0)
+        for account in ask.lane.accounts:
+            if name in account.limit and growth > max(0, account.room(name)):
+                return f"{account.name} has no room for {name} {format_amount(name, growth)} more"
+    return None
+
+
 def _booking(ask: Ask) -> Booking | None:
     return ask.gang.booking_for(ask) if ask.gang else None
 
 
 def _starts_application(ask: Ask) -> bool:
-    return ask.application.running_in is None and _booking(ask) is None
+    return not ask.application.running_in and _booking(ask) is None
 
 
 def _out_of_line(ask: Ask) -> Wait | None:
+    # A gate cannot be put back, so a pod that we let go first would hold its quota for as long as they like.
+    if has_other_gate(ask.pod):
+        others = ", ".join(gate for gate in ask.pod.gates if gate != GATE)
+        return Wait(QueueReason.OTHER_GATE, f"it joins the line once it has lost the gate {others}")
     if ask.gang is not None and ask.gang.phase is Phase.FORMING and ask.gang.shortfall:
         return Wait(QueueReason.GANG_INCOMPLETE, ask.gang.shortfall)
     if ask.application.is_orphan(ask):

@@ -8,10 +8,11 @@ from sublet.model.pods import Pod
 from sublet.model.resources import Amounts
 from sublet.model.state import PODS
 from sublet.queues.applications import Ask, Stage
+from sublet.queues.config import Config
 from sublet.queues.engine import Engine
 from sublet.queues.lines import Entry
 from sublet.queues.reasons import QueueReason
-from sublet.queues.tree import Queue
+from sublet.queues.tree import Queue, Tree
 from sublet.queues.verdicts import Wait, kind_of, turn_of
 
 
@@ -44,10 +45,18 @@ class Place(Struct, frozen=True, rename="camel"):
 
 def queue_views(engine: Engine) -> Iterator[QueueView]:
     """Each queue, then its children."""
-    return map(view_of, engine.tree.root.walk())
+    return map(_view_of, engine.tree.root.walk())
 
 
-def view_of(queue: Queue) -> QueueView:
+def configured_views(config: Config) -> Iterator[QueueView]:
+    """The same, with no pod in any."""
+    tree = Tree(config)
+    for _ in tree.add_configured():
+        pass
+    return map(_view_of, tree.root.walk())
+
+
+def _view_of(queue: Queue) -> QueueView:
     return QueueView(
         queue.path,
         len(queue.lineage) - 1,

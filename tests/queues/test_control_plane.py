@@ -2,10 +2,8 @@ import json
 
 import pytest
 
-from sublet.cluster.api import connect
 from sublet.model.names import NAMESPACE
 from sublet.model.tiers import MID_CPU, Tier
-from sublet.queues.releaser import remove_all_gates
 from sublet.queues.tickets import GATE, USER_INFO, YUNIKORN
 from tests.queues.live import SparkBurst, apply_config, finish, write_config
 from tests.queues.world import queue, queues_yaml, task_groups
@@ -134,14 +132,26 @@ def test_a_waiting_pod_can_be_seen_everywhere_and_cannot_jump_the_line(cluster, 
     team.wait_told("second", "ReleasedFromQueue")
 
 
-def test_only_our_own_gate_is_removed(kube, team):
+def test_another_controller_can_remove_its_gate_and_then_ours_follows(kube, team):
     apply_config(kube, queues_yaml(queue("a")))
     theirs = {"name": "example.com/approval"}
-    assert team.submit("p", "a", schedulingGates=[theirs])["spec"]["schedulingGates"] == [
-        theirs,
-        {"name": GATE},
-    ]
-    wait_until(lambda: team.pod("p")["spec"]["schedulingGates"] == [theirs])
+    pod = team.submit("p", "a", schedulingGates=[theirs])
+    assert pod["spec"]["schedulingGates"] == [theirs, {"name": GATE}]
+    assert theirs["name"] in team.wait_told("p", "GatedByAnotherController")
+    kube.patch(pod, {"spec": {"schedulingGates": [{"name": GATE}]}})
+    team.wait_bound("p")
+
+
+def test_a_rolling_update_goes_on_in_a_queue_that_runs_all_the_applications_it_may(kube, team):
+    apply_config(kube, queues_yaml(queue("web", maxapplications=1)))
+    deployment = kube.create(deployment_manifest(team.manifest("web", "web")))
+
+    def bound():
+        return sum("nodeName" in pod["spec"] for pod in kube.pods(team.namespace))
+
+    wait_until(lambda: bound() == 1)
+    kube.patch(deployment, {"spec": {"template": {"metadata": {"labels": {"version": "2"}}}}})
+    wait_until(lambda: bound() == 2)  # with no kubelet the new pod is never ready, so the old one stays
 
 
 def test_the_user_is_whoever_submitted_the_work_through_any_controller(cluster, kube, team):
@@ -246,11 +256,3 @@ def test_with_no_configuration_spark_applications_all_finish_within_the_live_off
     burst.submit()
     burst.play(until=lambda: len(burst.finished) == 20)
     assert {pod["status"]["phase"] for pod in kube.pods(team.namespace)} == {"Succeeded"}
-
-
-async def test_all_gates_can_be_removed_for_uninstalling(cluster, kube, team):
-    apply_config(kube, queues_yaml(queue("a", max=0)))
-    team.submit("p", "a")
-    async with connect(cluster.kubeconfig_for(cluster.token_of("sublet"))) as api:
-        assert await remove_all_gates(api) == 1
-    team.wait_bound("p")

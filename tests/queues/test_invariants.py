@@ -1,6 +1,7 @@
 """Whatever arrives, ends and restarts, in whatever order."""
 
 import gc
+import sys
 from collections import Counter
 
 from hypothesis import given, settings
@@ -104,8 +105,8 @@ def test_no_limit_is_exceeded_and_the_books_match_a_rebuild(policy, history):
         fresh = rebuilt.tree.queues[path]
         assert (kept.waiting, kept.leaving) == (fresh.waiting, fresh.leaving)
         assert kept.applications_running == fresh.applications_running
-    for key, application in world.engine.registry.applications.items():
-        assert application.used == rebuilt.registry.applications[key].used
+    for key, (application,) in world.engine.registry.applications.items():
+        assert [application.used] == [fresh.used for fresh in rebuilt.registry.applications[key]]
 
 
 @settings(max_examples=120)
@@ -144,7 +145,7 @@ def test_everything_finishes_and_nothing_is_left_behind(policy, history):
 
 def test_memory_is_flat_under_churn():
     def alive():
-        return sum(isinstance(value, Ask | Application | Line) for value in gc.get_objects())
+        return [sys.getrefcount(kind) for kind in (Ask, Application, Line)]  # each instance holds its class
 
     world = make_world("fair")
     gc.collect()

@@ -9,8 +9,7 @@ from sublet.model.errors import SubletError
 from sublet.queues.config import User
 from sublet.queues.parser import parse_config
 from sublet.queues.placement import NoQueue, Submission, place
-from sublet.queues.tree import Tree
-from tests.queues.world import queue, queues_yaml
+from tests.queues.world import World, queue, queues_yaml
 from tests.support.programs import ROOT, SUBLET
 
 EXAMPLE = ROOT / "manifests/examples/queues.yaml"
@@ -43,11 +42,7 @@ def test_root_is_inserted_and_names_ignore_case():
 def test_only_some_properties_are_inherited():
     properties = {"application.sort.policy": "FAIR", "priority.offset": 5, "preemption.policy": "disabled"}
     child = queue("b", properties={"preemption.policy": "default"})
-    leaf = (
-        Tree(parse_config(queues_yaml(queue("a", child, properties=properties))))
-        .queues["root.a.b"]
-        .properties
-    )
+    leaf = World(queue("a", child, properties=properties)).engine.tree.queues["root.a.b"].properties
     assert (leaf.sort_policy, leaf.priority_offset, leaf.preemption_policy) == ("fair", 0, "disabled")
 
 

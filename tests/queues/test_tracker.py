@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 
 import pytest
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from sublet.cluster.events import Events
 from sublet.model.objects import Metadata, Object
 from sublet.model.store import Store
 from sublet.model.tiers import Tier
+from sublet.queues.applications import Application, Ask
 from sublet.queues.reasons import QueueReason
 from sublet.queues.releaser import Releaser
 from sublet.queues.sources import Sources
@@ -138,3 +140,14 @@ async def test_every_replica_notices_when_a_pod_waits_for_room_on_the_nodes():
     replica.submit("driver", labels={"spark-role": "driver"})
     await replica.tracker.catch_up()
     assert replica.tracker.is_contended
+
+
+async def test_a_rebuild_frees_the_engine_that_it_replaces(replica):
+    for name in ("first", "second"):
+        replica.submit(name, labels={"spark-role": "driver"})
+    await replica.tracker.catch_up()
+    alive = sys.getrefcount(Ask), sys.getrefcount(Application)  # each instance holds its class
+    replica.tracker.is_stale = True
+    await replica.tracker.catch_up()
+    afterwards = sys.getrefcount(Ask), sys.getrefcount(Application)
+    assert afterwards == alive

@@ -17,7 +17,6 @@ from sublet.queues.nodes import Nodes
 from sublet.queues.sources import Sources
 from sublet.queues.sweep import Removal, sweep
 from sublet.queues.tickets import GATE, USER_INFO, YUNIKORN, is_queued
-from sublet.queues.tracker import oldest_first
 from sublet.queues.views import place_of
 from tests.support.builders import make_node, make_pod, make_state
 
@@ -84,10 +83,7 @@ class World:
 
     def rebuilt(self):
         engine = Engine(self.sources, self.nodes)
-        for pod in oldest_first(filter(is_queued, self.pods.values())):
-            engine.observe(pod, self.now)
-        while not engine.is_settled:
-            engine.settle_one(self.now)
+        list(engine.load(list(filter(is_queued, self.pods.values())), (), self.now))
         return engine
 
     def submit(
