@@ -102,7 +102,9 @@ def _path(x: Values, y: Values, style: str) -> str:
     drawable = np.flatnonzero(np.isfinite(x + y))
     path = []
     for run in np.split(drawable, np.flatnonzero(np.diff(drawable) > 1) + 1) if len(drawable) else ():
-        path.append("M" + "L".join(f"{x[at]:.1f} {y[at]:.1f}" for at in run) + "h0")
+        # One call formats them all, several times as quickly as one for each point.
+        points = "L".join(["%.1f %.1f"] * len(run)) % tuple(np.column_stack([x, y])[run].ravel().tolist())
+        path.append(f"M{points}h0")
         if style == "area":
             path.append(f"V{BOTTOM}H{x[run[0]]:.1f}Z")
     return "".join(path)

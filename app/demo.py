@@ -5,7 +5,6 @@ import json
 import logging
 import random
 import time
-from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -14,22 +13,22 @@ from msgspec.structs import replace
 
 from app.service import Service
 from sublet.capacity.book import Book
-from sublet.capacity.forecast.arrays import DAY
 from sublet.capacity.inputs import Report
 from sublet.capacity.keeper import ProfileKeeper
 from sublet.capacity.publisher import Publisher
 from sublet.cluster.loops import every
 from sublet.cluster.policy import POLICY_KEY
-from sublet.model.history import ProfileSet
+from sublet.model.durations import DAY
 from sublet.model.names import NAMESPACE
 from sublet.model.nodes import read_node
 from sublet.model.objects import ConfigMap, Json, NodeObject
 from sublet.model.pods import Pod
 from sublet.model.policy.colocation import for_node
-from sublet.model.tiers import BATCH_CPU, BATCH_MEMORY, MID_CPU, MID_MEMORY
-from sublet.operations.overview import Overview
+from sublet.model.tiers import MID_CPU
 from sublet.operations.sample import layout
 from sublet.operations.sample.agents import SampleAgent
+from sublet.operations.sample.writes import InMemoryWrites
+from sublet.operations.status.overview import Overview
 from sublet.queues.config import CONFIG_KEY, CONFIG_MAP
 from sublet.queues.tracker import Tracker
 from webhook.admission import Admission
@@ -38,25 +37,18 @@ from webhook.rules import shipped_priority_classes
 _TICK_SECONDS = 2
 _PAST_TICKS = 60  # over which yesterday is relived
 _JOB_TICKS = (6, 24)
-_JOBS_WAITING = 2  # of each kind
+_JOBS_WAITING = 2  # of each app
 _LEAK_EVERY, _LEAK_TICKS = 60, range(4, 12)
 
 
-def populate(service: Service) -> None:
-    """Three nodes with fixed figures: all that the routes need."""
+def add_priority_classes(service: Service) -> None:
+    """On a cluster, the manifests do."""
     for priority_class in shipped_priority_classes():
         service.admission.rules.priority_classes.put(priority_class.metadata.name, priority_class)
-    for name, cores in zip((*layout.STEADY_NODES, layout.HOT_NODE), (8, 4, 0), strict=True):
-        _add_node(service, name)
-        _publish(
-            service,
-            name,
-            {MID_CPU: cores * 1000, MID_MEMORY: cores * 2**32, BATCH_CPU: 6000, BATCH_MEMORY: 24 * 2**30},
-        )
 
 
-async def bring_to_life(service: Service) -> None:
-    """Add the rest of the sample cluster, give it a day of history, and keep it moving."""
+async def start(service: Service) -> None:
+    """Add the sample cluster, give it a day of history, and keep it moving."""
     # Decisions are on the status page; in the log they would bury the greeting.
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
     cluster = SampleCluster(service)
@@ -74,23 +66,13 @@ def greeting(url: str) -> str:
     )
 
 
-def _add_node(service: Service, name: str) -> None:
-    service.state.nodes.put(name, read_node(msgspec.convert(layout.node_manifest(name), NodeObject)))
-
-
-def _publish(service: Service, name: str, figures: Mapping[str, int | None]) -> None:
-    node = service.state.nodes[name]
-    figures_now = {**node.allocatable, **{resource: figure or 0 for resource, figure in figures.items()}}
-    service.state.nodes.put(name, replace(node, capacity=figures_now, allocatable=figures_now))
-
-
 class SampleCluster:
     """Plays the API server, the scheduler and the users."""
 
     def __init__(self, service: Service) -> None:
         self._service, self._pods = service, service.state.pods
         self._book, self._tracker = service.part(Book), service.part(Tracker)
-        self._agents = {name: SampleAgent(seed=name) for name in layout.RESIDENTS}
+        self._agents = {name: SampleAgent(seed=name) for name in layout.PODS_BY_NODE}
         self._random, self._numbers = random.Random(1), itertools.count(1)
         self._unbound: dict[str, Json] = {}  # manifests, by key
         self._ticks_left: dict[str, int] = {}  # of the running jobs, by key
@@ -99,24 +81,16 @@ class SampleCluster:
         queues = ConfigMap(data={CONFIG_KEY: layout.QUEUES})
         self._tracker.sources.config_maps.put(f"{NAMESPACE}/{CONFIG_MAP}", queues)
         self._pods.listen(self._pod_changed)
-        for name, kinds in layout.RESIDENTS.items():
-            _add_node(service, name)
-            for kind in kinds:
-                self._bind(self._submit(kind), name, time.time() - 2 * DAY)
+        for name, apps in layout.PODS_BY_NODE.items():
+            service.state.nodes.put(name, read_node(msgspec.convert(layout.node_manifest(name), NodeObject)))
+            for app in apps:
+                self._bind(self._submit(app), name, time.time() - 2 * DAY)
 
     async def relive_yesterday(self) -> None:
         """The service's loops have not started, so their steps are taken here, on a faster clock."""
-
-        async def write(name: str, figures: Mapping[str, int | None]) -> None:
-            _publish(self._service, name, figures)
-
-        async def save(name: str, workloads: list[str], profiles: bytes) -> None:
-            self._book.inputs.profile_sets.put(name, ProfileSet(workloads=workloads, profiles=profiles))
-
-        publisher, keeper = (
-            Publisher(self._book, write, self._service.events),
-            ProfileKeeper(self._book.inputs, save),
-        )
+        writes = InMemoryWrites(self._book.inputs)
+        publisher = Publisher(self._book, writes.publish_figures, self._service.events)
+        keeper = ProfileKeeper(self._book.inputs, writes.save_profile_set)
         self._book.inputs.reports.listen(keeper.report_changed)
         self._service.extender.synced = True
         for ticks_ago in reversed(range(_PAST_TICKS)):
@@ -127,7 +101,7 @@ class SampleCluster:
                 await keeper.keep(moment)
                 await publisher.publish(moment)
             await self._book.refresh(now)
-            self._service.part(Overview).remember(now)
+            self._service.part(Overview).record(now)
             self._turn_over_jobs()
             await self._tracker.catch_up()
             await self._schedule(now)
@@ -154,9 +128,9 @@ class SampleCluster:
             if not self._ticks_left[key]:
                 self._pods.remove(key)
         waiting = [self._pods[key].labels["app"] for key in self._unbound]
-        for kind in layout.JOBS:
-            if waiting.count(kind.name) < _JOBS_WAITING:
-                self._submit(kind)
+        for app in layout.JOBS:
+            if waiting.count(app.name) < _JOBS_WAITING:
+                self._submit(app)
 
     async def _schedule(self, now: float) -> None:
         for key, manifest in list(self._unbound.items()):
@@ -172,8 +146,8 @@ class SampleCluster:
         )
         return msgspec.json.decode(answer)
 
-    def _submit(self, kind: layout.Kind) -> Pod:
-        admission = Admission(layout.pod_manifest(kind, next(self._numbers)))
+    def _submit(self, app: layout.App) -> Pod:
+        admission = Admission(layout.pod_manifest(app, next(self._numbers)))
         self._service.admission.mutate(admission)
         pod = replace(admission.read(), created_at=time.time())
         self._pods.put(pod.key, pod)

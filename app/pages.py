@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jinja2
 
+from sublet.cluster.pacing import Pacer
 from sublet.model.errors import SubletError
 
 
@@ -22,6 +23,16 @@ def _environment() -> jinja2.Environment:
 def render(template: str, /, **values: object) -> str:
     """Fill a template of app/templates. Values are escaped, unless they are `Markup`, as charts are."""
     return _environment().get_template(template).render(values)
+
+
+async def render_in_slices(template: str, /, **values: object) -> str:
+    """As `render`, for the service, whose event loop also answers admission."""
+    pieces, pacer = [], Pacer()
+    for piece in _environment().get_template(template).generate(values):
+        pieces.append(piece)
+        if pacer.due():
+            await pacer.rest()
+    return "".join(pieces)
 
 
 def write_page(path: Path, template: str, /, **values: object) -> None:

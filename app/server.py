@@ -31,7 +31,7 @@ def create_service(api: Api | None, settings: Settings) -> Service:
     for area in _AREAS:
         area.wire(service)
     if api is None:
-        demo.populate(service)
+        demo.add_priority_classes(service)
     return service
 
 
@@ -44,7 +44,7 @@ async def serve(settings: Settings) -> None:
         service = create_service(await stack.enter_async_context(cluster) if cluster else None, settings)
         application = Application(service)
         if settings.demo:
-            await demo.bring_to_life(service)
+            await demo.start(service)
         await stack.enter_async_context(service.running())
         await stack.enter_async_context(listening(application, settings.host, settings.port))
         if settings.demo:

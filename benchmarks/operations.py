@@ -15,7 +15,7 @@ from sublet.capacity.book import Book
 from sublet.capacity.inputs import Report
 from sublet.model.report import NodeStatus, NodeUsage, Phase, Usage
 from sublet.model.tiers import Tier
-from sublet.operations.overview import Order, Overview
+from sublet.operations.status.overview import Order, Overview
 from tests.support.builders import make_node, make_pod
 
 PODS_PER_NODE = 30
@@ -37,10 +37,10 @@ async def status_page(nodes):
         book.inputs.reports.put(name, Report.of(name, status))
     await book.refresh(now)
     for step in range(144):
-        overview.remember(now - 600 * (144 - step))
+        overview.record(now - 600 * (144 - step))
     service.synced.set()
     gc.freeze()  # as the service does once it has read the cluster
-    return StatusPage(service, overview)
+    return StatusPage(service, overview), overview
 
 
 async def holds(work):
@@ -54,15 +54,26 @@ async def holds(work):
     return turns
 
 
+def moment_milliseconds(overview, now):
+    started = time.thread_time()
+    overview.record(now)
+    return 1000 * (time.thread_time() - started)
+
+
 async def main():
     totals = {}
     for nodes in (50, 5000):
-        page = await status_page(nodes)
+        page, overview = await status_page(nodes)
         runs = [await holds(page.draw(view)) for view in VIEWS]
         totals[nodes], longest = statistics.median(map(sum, runs)), [max(turns) for turns in runs]
+        await page.load(View())
+        again = sum(await holds(page.load(View())))
+        moments = [moment_milliseconds(overview, time.time() + 600 * step) for step in range(30)]
         print(
-            f"{nodes:>5} nodes: a page takes {totals[nodes]:.1f} ms; its longest hold of the event loop is "
-            f"{statistics.median(longest):.1f} ms, and {max(longest):.1f} ms at worst (target: under 5)"
+            f"{nodes:>5} nodes: a page takes {totals[nodes]:.1f} ms, or {again:.2f} ms within a second of "
+            f"the last; its longest hold of the event loop is {statistics.median(longest):.1f} ms, and "
+            f"{max(longest):.1f} ms at worst (target: about 1); a moment of the charts' history takes "
+            f"{statistics.median(moments):.1f} ms"
         )
     print(f"100 times the nodes cost {totals[5000] / totals[50]:.2f} times as much (target: under 2)")
 

@@ -2,7 +2,7 @@
 
 import typer
 
-from app.asking import ask
+from app.connected import run_connected
 from app.findings import print_findings
 from app.options import Context, Format, Kubeconfig, Namespace, Output
 from app.output import print_json
@@ -20,7 +20,7 @@ def command(
 
     The webhook is tested with a dry run of a pod in the namespace.
     """
-    findings = ask(kubeconfig, context, lambda api: examine(api, namespace or api.namespace))
+    findings = run_connected(kubeconfig, context, lambda api: examine(api, namespace or api.namespace))
     if output is Format.JSON:
         print_json(findings)
     else:

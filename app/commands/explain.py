@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from app.asking import ask
+from app.connected import run_connected
 from app.findings import print_findings
 from app.options import Context, Format, Kubeconfig, Namespace, Output
 from app.output import plain, print_json, print_table
@@ -19,10 +19,10 @@ from sublet.model.errors import SubletError, quoted
 from sublet.model.pods import Pod
 from sublet.model.quantity import approximate_bytes
 from sublet.model.reasons import Reason
-from sublet.operations.explain import explain_node, explain_pod
-from sublet.operations.node_story import NodeStory, terms_of
-from sublet.operations.phrases import both, cores
-from sublet.operations.pod_story import PodStory
+from sublet.operations.explain.node import NodeExplanation, terms_of
+from sublet.operations.explain.pod import PodExplanation
+from sublet.operations.explain.reading import explain_node, explain_pod
+from sublet.operations.phrases import cores, cpu_and_memory
 
 _NODE, _POD = ("node", "nodes", "no"), ("pod", "pods", "po")
 
@@ -41,14 +41,17 @@ def command(
             f"cannot explain {quoted(' '.join(subject))}; write node/NAME, or pod/NAME -n NAMESPACE"
         )
     if kind.lower() in _NODE:
-        node = ask(kubeconfig, context, lambda api: explain_node(api, name))
+        node = run_connected(kubeconfig, context, lambda api: explain_node(api, name))
         (print_json if output is Format.JSON else _print_node)(node)
     else:
-        pod = ask(kubeconfig, context, lambda api: explain_pod(api, namespace or api.namespace, name, _judge))
+        pod = run_connected(
+            kubeconfig, context, lambda api: explain_pod(api, namespace or api.namespace, name, _judge)
+        )
         (print_json if output is Format.JSON else _print_pod)(pod)
 
 
 def _judge(inputs: Inputs, pod: Pod, now: float) -> Mapping[str, Reason]:
+    """The real extender's refusals. It is built here because `sublet` may not import `extender`."""
     state, names = inputs.state, list(inputs.state.nodes)
     extender = Extender(state)
     extender.advisors.append(LoadAdvisor(Book(inputs), lambda: now))
@@ -56,14 +59,15 @@ def _judge(inputs: Inputs, pod: Pod, now: float) -> Mapping[str, Reason]:
     return {name: reason for reason, mask in refused for name in compress(names, mask)}
 
 
-def _print_node(story: NodeStory) -> None:
-    print(f"node/{plain(story.breakdown.node)}\n")
-    print_findings(story.findings)
+def _print_node(explanation: NodeExplanation) -> None:
+    print(f"node/{plain(explanation.breakdown.node)}\n")
+    print_findings(explanation.findings)
     print()
-    print_table(("term", "cpu", "memory", ""), terms_of(story.breakdown))
-    if story.ls_used is not None:
-        print(f"\nIts LS pods use {both(story.ls_used.cpu_milli, story.ls_used.memory_bytes)}.\n")
-    if story.ls_pods:
+    print_table(("term", "cpu", "memory", ""), terms_of(explanation.breakdown))
+    if explanation.ls_used is not None:
+        used = cpu_and_memory(explanation.ls_used.cpu_milli, explanation.ls_used.memory_bytes)
+        print(f"\nIts LS pods use {used}.\n")
+    if explanation.ls_pods:
         print_table(
             ("pod", "cpu used", "requested", "memory used", "requested", "throttled", "waiting"),
             (
@@ -73,11 +77,11 @@ def _print_node(story: NodeStory) -> None:
                     *(approximate_bytes(amount.memory_bytes) for amount in (each.used, each.requested)),
                     *(f"{percent}%" for percent in (each.throttled_percent, each.waiting_percent)),
                 )
-                for each in story.ls_pods
+                for each in explanation.ls_pods
             ),
         )
 
 
-def _print_pod(story: PodStory) -> None:
-    print(plain(f"pod {story.pod}: {story.state}\n"))
-    print_findings(story.findings)
+def _print_pod(explanation: PodExplanation) -> None:
+    print(plain(f"pod {explanation.pod}: {explanation.state}\n"))
+    print_findings(explanation.findings)

@@ -6,17 +6,18 @@ from typing import Annotated
 
 import typer
 
-from app.asking import ask
+from app.connected import run_connected
 from app.options import Context, Format, Kubeconfig, Output
 from app.output import print_json, print_table
+from sublet.capacity.breakdown import break_down
 from sublet.cluster.api import Api
-from sublet.cluster.inspection import list_nodes
+from sublet.cluster.inspection import get_node, list_nodes
 from sublet.model.errors import SubletError
 from sublet.model.quantity import approximate_bytes
 from sublet.model.tiers import Tier
-from sublet.operations.phrases import cores
-from sublet.operations.reading import read_many, require_node
-from sublet.operations.tenancy import TIER_NAMES, Figures, Share, Tenancy, tenancies
+from sublet.operations.offer_inputs import read_all_nodes, read_nodes
+from sublet.operations.phrases import TIER_NAMES, cores
+from sublet.operations.totals import NodeTotals, ResourceTotals, totals_of
 
 _AMOUNTS = ("cpu offered", "allocated", "used", "memory offered", "allocated", "used")
 
@@ -30,14 +31,9 @@ def command(
 ) -> None:
     """List what each node offers, has allocated and uses, by tier."""
     if names and selector:
-        raise SubletError("give node names or --selector, not both")
+        raise SubletError("give node names or --selector, not cpu_and_memory")
 
-    async def read(api: Api) -> list[Tenancy]:
-        named = [await require_node(api, name) for name in dict.fromkeys(names or ())]
-        nodes = named or await list_nodes(api, selector)
-        return tenancies(await read_many(api, nodes), nodes, time.time())
-
-    found = ask(kubeconfig, context, read)
+    found = run_connected(kubeconfig, context, lambda api: _read(api, names or (), selector))
     if output is Format.JSON:
         print_json(found)
     elif found:
@@ -46,24 +42,35 @@ def command(
         typer.echo("No nodes found.", err=True)
 
 
-def _rows(found: Sequence[Tenancy]) -> Iterator[Sequence[object]]:
-    groups = [((each.node, each.standing), [each]) for each in found]
-    for heading, members in groups + [(("(all)", ""), list(found))] * (len(found) > 1):
-        for tier in Tier:
-            shares = [member.tiers[tier] for member in members]
-            if tier is not Tier.FREE or any(share.pods for share in shares):
-                yield (*heading, TIER_NAMES[tier], *_cells(shares))
+async def _read(api: Api, names: Sequence[str], selector: str) -> list[NodeTotals]:
+    if names or selector:
+        named = [await get_node(api, name) for name in dict.fromkeys(names)]
+        inputs, _ = await read_nodes(api, named or await list_nodes(api, selector))
+    else:
+        inputs = await read_all_nodes(api)
+    nodes = list(inputs.state.nodes.values())
+    breakdowns = break_down(inputs, nodes, time.time())
+    return [totals_of(inputs, node, each.standing) for node, each in zip(nodes, breakdowns, strict=True)]
 
 
-def _cells(shares: Sequence[Share]) -> Sequence[object]:
-    return (
-        sum(share.pods for share in shares),
-        *_sums([share.cpu_milli for share in shares], cores),
-        *_sums([share.memory_bytes for share in shares], approximate_bytes),
-    )
+def _rows(nodes: Sequence[NodeTotals]) -> Iterator[Sequence[object]]:
+    for each in nodes:
+        yield from _tier_rows(each.node, each.standing, [each])
+    if len(nodes) > 1:
+        yield from _tier_rows("(all)", "", nodes)
 
 
-def _sums(figures: Sequence[Figures], spell: Callable[[float], str]) -> Iterator[str]:
-    for column in zip(*((each.offered, each.allocated, each.used) for each in figures), strict=True):
+def _tier_rows(name: str, standing: str, nodes: Sequence[NodeTotals]) -> Iterator[Sequence[object]]:
+    for tier in Tier:
+        totals = [node.tiers[tier] for node in nodes]
+        pods = sum(each.pods for each in totals)
+        if pods or tier is not Tier.FREE:
+            cpu = _sums([each.cpu_milli for each in totals], cores)
+            memory = _sums([each.memory_bytes for each in totals], approximate_bytes)
+            yield (name, standing, TIER_NAMES[tier], pods, *cpu, *memory)
+
+
+def _sums(totals: Sequence[ResourceTotals], spell: Callable[[float], str]) -> Iterator[str]:
+    for column in zip(*((each.offered, each.allocated, each.used) for each in totals), strict=True):
         known = [value for value in column if value is not None]
         yield spell(sum(known)) if known else "-"

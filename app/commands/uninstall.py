@@ -1,19 +1,17 @@
 """`sublet uninstall`."""
 
 import sys
-from functools import partial
 from typing import Annotated
 
 import typer
 
-from app.asking import ask
+from app.connected import run_connected
 from app.options import Context, Format, Kubeconfig, Output
 from app.output import plain, print_json, print_table
-from sublet.cluster.api import Api
 from sublet.model.durations import parse_duration
-from sublet.operations.phrases import counted, some
-from sublet.operations.removal import Removal
-from sublet.operations.uninstaller import Uninstaller
+from sublet.operations.phrases import counted, name_some
+from sublet.operations.uninstall.plan import UninstallPlan
+from sublet.operations.uninstall.uninstaller import Uninstaller, preview_uninstall
 
 
 def command(
@@ -28,26 +26,18 @@ def command(
     context: Context = None,
 ) -> None:
     """Drain the tier pods and remove Sublet. If it stops half way, run it again."""
-    create = partial(Uninstaller, say=_say, timeout_seconds=parse_duration(timeout), force=force)
-
-    async def plan(api: Api) -> Removal:
-        async with (uninstaller := create(api)).watching():
-            return await uninstaller.plan()
-
-    async def remove(api: Api) -> None:
-        async with (uninstaller := create(api)).watching():
-            # Planned afresh, since the question may have been open for long.
-            await uninstaller.remove(await uninstaller.plan())
-
-    removal = ask(kubeconfig, context, plan)
-    (print_json if output is Format.JSON else _print_plan)(removal)
-    if not (removal.drain or removal.release or removal.nodes or removal.delete):
+    timeout_seconds = parse_duration(timeout)
+    plan = run_connected(kubeconfig, context, preview_uninstall)
+    (print_json if output is Format.JSON else _print_plan)(plan)
+    if not (plan.drain or plan.release or plan.nodes or plan.delete):
         _say("There is nothing of Sublet's to remove.")
     elif not dry_run:
         if not yes and not _agreed():
             _say("Nothing was changed. Answer y, or pass --yes.")
             raise typer.Exit(1)
-        ask(kubeconfig, context, remove)
+        run_connected(
+            kubeconfig, context, lambda api: Uninstaller(api, _say, timeout_seconds, force=force).run()
+        )
         _say("Sublet is removed.")
 
 
@@ -62,22 +52,22 @@ def _say(message: str) -> None:
     print(plain(message), file=sys.stderr, flush=True)
 
 
-def _print_plan(removal: Removal) -> None:
-    if removal.drain:
-        print(f"Drain {counted(len(removal.drain), 'pod')}. Their replacements will be ordinary pods.\n")
+def _print_plan(plan: UninstallPlan) -> None:
+    if plan.drain:
+        print(f"Drain {counted(len(plan.drain), 'pod')}. Their replacements will be ordinary pods.\n")
         print_table(
             ("pod", "tier", "node", "replaced by"),
-            ((p.pod, p.tier, p.node or "<pending>", p.workload or "<nothing>") for p in removal.drain),
+            ((p.pod, p.tier, p.node or "<pending>", p.workload or "<nothing>") for p in plan.drain),
         )
         print()
-    if removal.release:
-        print(f"Release from the queues: {some(removal.release)}")
-    if removal.nodes:
-        print(f"Remove the Mid and Batch resources of {counted(len(removal.nodes), 'node')}")
-    if removal.delete:
+    if plan.release:
+        print(f"Release from the queues: {name_some(plan.release)}")
+    if plan.nodes:
+        print(f"Remove the Mid and Batch resources of {counted(len(plan.nodes), 'node')}")
+    if plan.delete:
         print("Delete these, and all that the namespace holds, your policy and queues included:")
-        print(*(f"  {plain(name)}" for name in removal.delete), sep="\n")
-    for name, why in removal.keep.items():
+        print(*(f"  {plain(name)}" for name in plan.delete), sep="\n")
+    for name, why in plan.keep.items():
         print(plain(f"Keep {name}: {why}"))
-    for name, why in removal.edit.items():
+    for name, why in plan.edit.items():
         print(plain(f"Edit {name}, or its pods will stay pending: {why}"))

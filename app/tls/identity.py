@@ -31,9 +31,8 @@ class Credentials:
             file.flush()
             context.load_cert_chain(file.name, password=b"")
         if authorities:
-            context.load_verify_locations(
-                cadata=authorities.decode("ascii", "ignore")
-            )  # drops comments' accents
+            # `ssl` takes only ASCII, and a bundle's comments may have accents.
+            context.load_verify_locations(cadata=authorities.decode("ascii", "ignore"))
         expires_at = x509.load_pem_x509_certificate(certificate).not_valid_after_utc
         return cls(context, expires_at, authorities, issuers)
 

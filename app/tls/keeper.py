@@ -10,7 +10,7 @@ from webhook.registrations import Registrar
 _SPREAD_SECONDS = 3  # for a new caBundle to reach every API server, once it has reached us
 
 
-class Keeper:
+class CertificateKeeper:
     """`present` never waits for the API server, so an outage does not let a certificate lapse."""
 
     def __init__(self, source: Source, identity: Identity, registrar: Registrar) -> None:
@@ -22,7 +22,7 @@ class Keeper:
         if latest is not None and self._is_trusted(latest):
             self._identity.present(latest)
 
-    async def announce(self) -> None:
+    async def inject(self) -> None:
         latest = self._source.latest(datetime.now(UTC))
         if latest is not None:
             await self._registrar.inject(latest.authorities)

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from app.service import Service
 from app.tls.identity import Identity
-from app.tls.keeper import Keeper
+from app.tls.keeper import CertificateKeeper
 from app.tls.sources import MountedFiles, OwnAuthority, Source
 from sublet.cluster.admission import (
     read_namespace,
@@ -57,10 +57,10 @@ def _wire_certificates(service: Service, api: Api, registrar: Registrar) -> None
         watches.append(own.watch)
     service.watch(*watches)
     service.conditions["has a certificate"] = lambda: identity.presented is not None
-    keeper, stores = Keeper(source, identity, registrar), [watch.store for watch in watches]
+    keeper, stores = CertificateKeeper(source, identity, registrar), [watch.store for watch in watches]
     # They do not wait for the pods to be listed: until there is a certificate, no probe can be answered.
     service.loops.add("renew the certificate", _after(watches, every(1, keeper.renew)))
-    service.loops.add("inject the caBundle", _after(watches, every(1, keeper.announce)))
+    service.loops.add("inject the caBundle", _after(watches, every(1, keeper.inject)))
     service.loops.add("present the certificate", _after(watches, every(1, keeper.present, _changes(*stores))))
 
 

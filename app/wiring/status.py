@@ -11,7 +11,7 @@ from app.service import Service
 from app.status_page import StatusPage, View
 from sublet.capacity.book import Book
 from sublet.cluster.loops import every
-from sublet.operations.overview import Order, Overview
+from sublet.operations.status.overview import Order, Overview
 
 Name = Annotated[str, Query(max_length=253)]
 
@@ -20,8 +20,8 @@ def wire(service: Service) -> None:
     overview = service.part(Overview, lambda: Overview(service.part(Book)))
     status = StatusPage(service, overview)
 
-    async def remember() -> None:
-        overview.remember(time.time())
+    async def record() -> None:
+        overview.record(time.time())
 
     async def lead() -> None:
         status.leading = True
@@ -38,7 +38,7 @@ def wire(service: Service) -> None:
         page: Annotated[int, Query(ge=1)] = 1,
         live: bool = True,
     ) -> str:
-        return await status.draw(View(node, find, order, page, live))
+        return await status.load(View(node, find, order, page, live))
 
-    service.after_sync("timeline", every(2, remember))
+    service.after_sync("timeline", every(2, record))
     service.leader_loops.add("tell the status page", lead)

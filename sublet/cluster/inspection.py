@@ -1,27 +1,36 @@
-"""Reads for the commands that look once. Each asks for no more of the cluster than it needs."""
+"""Reads for the commands that look once. Each asks for no more of the cluster than it needs.
 
-from collections.abc import Mapping
+Lists come from the API server's cache, unless a caller that is about to write passes `cached=False`.
+"""
+
+from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import TypeVar
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 from msgspec import field
 
-from sublet.cluster.api import Api, path_of
+from sublet.cluster.api import Api, Query, path_of
 from sublet.cluster.errors import NotFound
 from sublet.cluster.listing import list_all
 from sublet.cluster.reports import report_path
 from sublet.cluster.watch import Watch
+from sublet.model.errors import quoted
 from sublet.model.names import NAMESPACE
 from sublet.model.nodes import Node, read_node
-from sublet.model.objects import ConfigMap, Json, NodeObject, Object, PodObject, Wire
+from sublet.model.objects import ConfigMap, Json, Metadata, NodeObject, Object, PodObject, Wire
 from sublet.model.pods import Pod, read_pod
 from sublet.model.report import NodeReport, NodeStatus
 from sublet.model.store import Store
 from sublet.model.templates import Workload, read_template
+from sublet.model.tiers import TIER_LABEL, Tier
 
+W = TypeVar("W", bound=Object)
 T = TypeVar("T")
 
+_NODES, _PODS = path_of("v1", "nodes"), path_of("v1", "pods")
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_BOUND = f"{_UNFINISHED},spec.nodeName!="
 _WORKLOADS = (
     ("Deployment", "apps/v1", ""),
     ("StatefulSet", "apps/v1", ""),
@@ -57,73 +66,107 @@ class Autoscaler(Object):
     spec: _AutoscalerSpec = field(default_factory=_AutoscalerSpec)
 
 
-class FieldOwner(Wire):
+class _StatusFields(Wire):
+    capacity: Json = field(default_factory=dict, name="f:capacity")
+
+
+class _Fields(Wire):
+    status: _StatusFields = field(default_factory=_StatusFields, name="f:status")
+
+
+class FieldManager(Wire):
+    """One of a Node's `managedFields`."""
+
     manager: str = ""
     time: datetime | None = None
-    fields_v1: Json = {}
+    fields_v1: _Fields = field(default_factory=_Fields)
+
+    def wrote_capacity(self, resource: str) -> bool:
+        return f"f:{resource}" in self.fields_v1.status.capacity
 
 
-class History(Wire):
-    """When an object was made, and who has written which of its fields."""
-
-    name: str
-    creation_timestamp: datetime
-    managed_fields: list[FieldOwner] = []
+class _ManagedMetadata(Metadata):
+    managed_fields: list[FieldManager] = []
 
 
-class _Owned(Wire):
-    metadata: History
+class _ManagedNodeObject(NodeObject):
+    metadata: _ManagedMetadata = field(default_factory=_ManagedMetadata)
 
 
-async def list_installed(
-    api: Api, path: str, kind: type[T], query: Mapping[str, str] | None = None
-) -> list[T]:
-    """A kind that is not installed has no objects."""
-    try:
-        return await list_all(api, path, kind, query)
-    except NotFound:
-        return []
+class ManagedNode(NamedTuple):
+    node: Node
+    created_at: float
+    managers: list[FieldManager]
 
 
-async def list_nodes(api: Api, labels: str = "") -> list[Node]:
-    nodes = await list_all(api, path_of("v1", "nodes"), NodeObject, {"labelSelector": labels})
+async def _list(
+    api: Api, path: str, kind: type[W], read: Callable[[W], T], query: Query, *, cached: bool = True
+) -> Store[T]:
+    """A kind that is not installed is empty, and an object that cannot be read is logged and left out."""
+    store = Store[T]()
+    await Watch(api, path, kind, store, read, query=query, optional=True).list_once(cached=cached)
+    return store
+
+
+async def get_node(api: Api, name: str) -> Node:
+    if node := await api.find(path_of("v1", "nodes", name), NodeObject):
+        return read_node(node)
+    raise NotFound(f"there is no node {quoted(name)}; `sublet nodes` lists them")
+
+
+async def list_nodes(api: Api, labels: str = "", *, cached: bool = True) -> list[Node]:
+    nodes = await list_all(api, _NODES, NodeObject, {"labelSelector": labels}, cached=cached)
     return list(map(read_node, nodes))
 
 
-async def find_node(api: Api, name: str) -> Node | None:
-    node = await api.find(path_of("v1", "nodes", name), NodeObject)
-    return read_node(node) if node else None
+async def list_managed_nodes(api: Api) -> list[ManagedNode]:
+    def read(node: _ManagedNodeObject) -> ManagedNode:
+        created = node.metadata.creation_timestamp
+        return ManagedNode(
+            read_node(node), created.timestamp() if created else 0, node.metadata.managed_fields
+        )
+
+    return list((await _list(api, _NODES, _ManagedNodeObject, read, {})).values())
 
 
 async def find_pod(api: Api, namespace: str, name: str) -> PodObject | None:
     return await api.find(path_of("v1", "pods", name, namespace), PodObject)
 
 
-def watch_unfinished_pods(api: Api, store: Store[Pod], *, node: str = "", labels: str = "") -> Watch[Pod]:
-    fields = f"{_UNFINISHED},spec.nodeName={node}" if node else _UNFINISHED
-    query = {"fieldSelector": fields, "labelSelector": labels}
-    return Watch(api, path_of("v1", "pods"), PodObject, store, read_pod, query=query)
+def watch_namespaces(api: Api, store: Store[Object]) -> Watch[Object]:
+    return Watch(api, path_of("v1", "namespaces"), Object, store)
 
 
-async def list_pods(api: Api, *, node: str = "", labels: str = "") -> list[Pod]:
-    """The unfinished ones."""
-    pods = Store[Pod]()
-    await watch_unfinished_pods(api, pods, node=node, labels=labels).list_once()
-    return list(pods.values())
+def watch_unfinished_pods(api: Api, store: Store[Pod]) -> Watch[Pod]:
+    return Watch(api, _PODS, PodObject, store, read_pod, query={"fieldSelector": _UNFINISHED})
 
 
-async def list_reports(api: Api) -> dict[str, NodeStatus]:
-    return {each.metadata.name: each.status for each in await list_installed(api, report_path(), NodeReport)}
+def watch_bound_pods(api: Api, store: Store[Pod]) -> Watch[Pod]:
+    return Watch(api, _PODS, PodObject, store, read_pod, query={"fieldSelector": _BOUND})
 
 
-async def list_templates(api: Api) -> list[Pod]:
-    return [
-        read_template(kind, workload)
-        for kind, version, fields in _WORKLOADS
-        for workload in await list_all(
-            api, path_of(version, f"{kind.lower()}s"), Workload, {"fieldSelector": fields}
-        )
-    ]
+async def list_pods_on(api: Api, node: str) -> list[Pod]:
+    query = {"fieldSelector": f"{_UNFINISHED},spec.nodeName={node}"}
+    return list((await _list(api, _PODS, PodObject, read_pod, query)).values())
+
+
+async def list_bound_pods_of(api: Api, tier: Tier) -> list[Pod]:
+    query = {"fieldSelector": _BOUND, "labelSelector": f"{TIER_LABEL}={tier}"}
+    return list((await _list(api, _PODS, PodObject, read_pod, query)).values())
+
+
+async def list_reports(api: Api, *, cached: bool = True) -> Mapping[str, NodeStatus]:
+    return await _list(api, report_path(), NodeReport, lambda report: report.status, {}, cached=cached)
+
+
+async def list_templates(api: Api, *, cached: bool = True) -> list[Pod]:
+    templates: list[Pod] = []
+    for kind, version, fields in _WORKLOADS:
+        path, read = path_of(version, f"{kind.lower()}s"), partial(read_template, kind)
+        templates += (
+            await _list(api, path, Workload, read, {"fieldSelector": fields}, cached=cached)
+        ).values()
+    return templates
 
 
 async def list_pod_events(api: Api, namespace: str, name: str) -> list[Event]:
@@ -134,12 +177,7 @@ async def list_pod_events(api: Api, namespace: str, name: str) -> list[Event]:
 
 
 async def list_autoscalers(api: Api) -> list[Autoscaler]:
-    return await list_all(api, path_of("autoscaling/v2", "horizontalpodautoscalers"), Autoscaler)
-
-
-async def list_node_histories(api: Api) -> dict[str, History]:
-    nodes = await list_all(api, path_of("v1", "nodes"), _Owned)
-    return {node.metadata.name: node.metadata for node in nodes}
+    return await list_all(api, path_of("autoscaling/v2", "horizontalpodautoscalers"), Autoscaler, cached=True)
 
 
 async def read_config_map(api: Api, name: str) -> Mapping[str, str]:
@@ -151,6 +189,6 @@ async def find_lease(api: Api, name: str) -> HeldLease | None:
     return await api.find(path_of("coordination.k8s.io/v1", "leases", name, NAMESPACE), HeldLease)
 
 
-async def rehearse_pod(api: Api, namespace: str, pod: Json) -> bytes:
+async def dry_run_pod(api: Api, namespace: str, pod: Json) -> bytes:
     """What admission makes of it. Nothing is stored."""
     return await api.send("POST", path_of("v1", "pods", namespace=namespace), pod, {"dryRun": "All"})

@@ -8,7 +8,7 @@ from msgspec import field
 
 from sublet.cluster.api import Api, path_of
 from sublet.cluster.errors import NotFound
-from sublet.cluster.inspection import list_installed
+from sublet.cluster.listing import list_all
 from sublet.model.names import API_GROUP, NAMESPACE, SERVICE
 from sublet.model.objects import Object, Wire
 from sublet.model.policy.sections import CONFIG_MAP
@@ -20,7 +20,7 @@ APP_LABEL = "app.kubernetes.io/name"
 DEPLOYMENT = path_of("apps/v1", "deployments", SERVICE, NAMESPACE)
 DAEMON_SET = path_of("apps/v1", "daemonsets", AGENT, NAMESPACE)
 OUR_NAMESPACE = path_of("v1", "namespaces", NAMESPACE)
-FENCE = f"{SERVICE}-uninstall"  # an admission policy that stands while an uninstall runs
+UNINSTALL_POLICY = f"{SERVICE}-uninstall"  # an admission policy that stands while an uninstall runs
 USERS_DEFINITIONS = ("clustercolocationprofiles.config.koordinator.sh", f"latencyobjectives.{API_GROUP}")
 
 _PART_OF = "app.kubernetes.io/part-of"
@@ -45,6 +45,10 @@ class Part(NamedTuple):
     name: str
     path: str
 
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.name}"
+
 
 class _DefinitionStatus(Wire):
     stored_versions: list[str] = []
@@ -55,13 +59,16 @@ class _Definition(Object):
 
 
 async def list_parts(api: Api) -> list[Part]:
-    """Those outside our namespace, which takes the others with it. Any tenant can use our label in theirs."""
-    return [
+    """Our namespace, and what carries our label outside it. In a user's namespace, anyone could set it."""
+    parts = [
         Part(kind, each.metadata.name, path_of(version, plural, each.metadata.name, each.metadata.namespace))
         for kind, version, plural in _KINDS
-        for each in await list_installed(api, path_of(version, plural), Object, _OURS)
+        for each in await list_all(api, path_of(version, plural), Object, _OURS)
         if each.metadata.namespace in ("", "kube-system")
     ]
+    if await exists(api, OUR_NAMESPACE):
+        parts.append(Part("Namespace", NAMESPACE, OUR_NAMESPACE))
+    return parts
 
 
 async def count_objects(api: Api, definition: Part) -> int:
@@ -69,9 +76,12 @@ async def count_objects(api: Api, definition: Part) -> int:
     if found is None or not found.status.stored_versions:
         return 0
     plural, _, group = definition.name.partition(".")
-    return len(
-        await list_installed(api, path_of(f"{group}/{found.status.stored_versions[-1]}", plural), Object)
-    )
+    try:
+        return len(
+            await list_all(api, path_of(f"{group}/{found.status.stored_versions[-1]}", plural), Object)
+        )
+    except NotFound:  # the definition is being deleted
+        return 0
 
 
 async def exists(api: Api, path: str) -> bool:
@@ -89,10 +99,12 @@ async def refusing_tier_resources(api: Api) -> AsyncIterator[None]:
     }
     specs = {
         "ValidatingAdmissionPolicy": {"matchConstraints": {"resourceRules": [pods]}, "validations": [rule]},
-        "ValidatingAdmissionPolicyBinding": {"policyName": FENCE, "validationActions": ["Deny"]},
+        "ValidatingAdmissionPolicyBinding": {"policyName": UNINSTALL_POLICY, "validationActions": ["Deny"]},
     }
-    paths = {kind: path_of(version, plural, FENCE) for kind, version, plural in _KINDS if kind in specs}
-    metadata = {"name": FENCE, "labels": {_PART_OF: SERVICE}}
+    paths = {
+        kind: path_of(version, plural, UNINSTALL_POLICY) for kind, version, plural in _KINDS if kind in specs
+    }
+    metadata = {"name": UNINSTALL_POLICY, "labels": {_PART_OF: SERVICE}}
     try:
         for kind, spec in specs.items():
             body = {"apiVersion": _ADMISSION, "kind": kind, "metadata": metadata, "spec": spec}

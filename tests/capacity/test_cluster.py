@@ -16,7 +16,6 @@ from sublet.capacity.recorder import Recorder
 from sublet.capacity.workloads import Workloads, pack_window
 from sublet.cluster.api import connect
 from sublet.cluster.capacity import CALIBRATIONS, LAST_GOOD_POLICY, PROFILE_SETS, save_profile_set
-from sublet.cluster.mirror import read_state
 from sublet.cluster.reports import report_path
 from sublet.model.names import NAMESPACE
 from sublet.model.policy.colocation import ColocationPolicy
@@ -24,7 +23,7 @@ from sublet.model.policy.sections import CONFIG_MAP
 from sublet.model.quantity import whole
 from sublet.model.report import API_VERSION, KIND
 from sublet.model.tiers import BATCH_CPU, MID_CPU, Tier
-from sublet.operations.reading import read_many
+from sublet.operations.offer_inputs import read_all_nodes
 from tests.capacity.situations import GIB, sample_of, status_of, usage
 from tests.support.agents import AgentProcess
 from tests.support.builders import as_pod, deployment_manifest, node_manifest, pod_manifest
@@ -148,7 +147,7 @@ async def test_a_reservation_becomes_an_offer_and_load_closes_the_node(pool):
     wait_until(lambda: pool.kube.get(PROFILE_SETS)["items"], "a stored profile")
     wait_until(lambda: pool.report("solo") or pool.placed("mid"), "the Mid pod to be bound", interval=0.5)
     async with connect(pool.cluster.kubeconfig) as api:
-        inputs = await read_many(api, list((await read_state(api)).nodes.values()))
+        inputs = await read_all_nodes(api)
     (found,) = break_down(inputs, list(inputs.state.nodes.values()), time.time())
     assert found.cpu.mid.offer == found.cpu.mid.published == pool.figure("solo") > 2000
 

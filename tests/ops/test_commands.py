@@ -11,7 +11,7 @@ from sublet.cluster.lease import LEASE_PATH
 from sublet.cluster.reports import report_path
 from sublet.model.policy.colocation import STRATEGY_ANNOTATION
 from sublet.model.tiers import BATCH_CPU, Tier
-from sublet.operations.explain import explain_node, explain_pod
+from sublet.operations.explain.reading import explain_node, explain_pod
 from tests.ops.stage import Stage, repeating, report_manifest
 from tests.support.builders import deployment_manifest, node_manifest, pod_manifest
 from tests.support.hosts import GIB
@@ -68,11 +68,13 @@ def test_the_status_page_shows_the_same_node(stage):
 
 
 def test_a_nodes_offer_follows_from_the_terms_that_are_shown(stage):
-    story = answer(stage, "explain", "node/node")
-    cpu = story["breakdown"]["cpu"]
+    explanation = answer(stage, "explain", "node/node")
+    cpu = explanation["breakdown"]["cpu"]
     assert (cpu["capacity"], cpu["requested"], cpu["forecast"]) == (8000, 2000, 2000)
     assert cpu["mid"]["offer"] == cpu["unallocated"] // 2 == 3000
-    assert [(pod["pod"], pod["used"]) for pod in story["lsPods"]] == [("default/web", {"memoryBytes": GIB})]
+    assert [(pod["pod"], pod["used"]) for pod in explanation["lsPods"]] == [
+        ("default/web", {"memoryBytes": GIB})
+    ]
     said = text(stage, "explain", "node", "node")
     assert "limited by what production leaves unused" in said
     assert "2 CPU and 2Gi of requests count in full" in said
@@ -188,6 +190,14 @@ def test_doctor_tells_warming_up_from_broken(stage, namespace):
     assert (done.returncode, broken) == (1, {"agents", "rivals", "limit ranges", "autoscalers", "policy"})
 
 
+def test_one_workload_that_cannot_be_read_stops_neither_doctor_nor_uninstall(stage, namespace):
+    absurd = pod_manifest("absurd", namespace=namespace, cpu="1e17")
+    stage.plane.kube.create(deployment_manifest(absurd, replicas=0))
+    for command in (["doctor"], ["uninstall", "--dry-run"]):
+        done = stage.plane.sublet(*command)
+        assert done.stdout and f"{namespace}/absurd" in done.stderr, done.stderr
+
+
 def test_an_evicted_pod_is_explained_after_it_has_gone_and_after_its_events_have(stage):
     kube = stage.plane.kube
     stage.host.write(stage.host.cgroup(stage.etl), "memory.current", 10 * GIB)
@@ -221,6 +231,6 @@ def test_doctor_finds_an_outage_a_missed_pod_and_another_publisher(stage):
     wait_until(lambda: plane.kube.create(pod_manifest("stowaway", tier=Tier.BATCH)))
     plane.kubectl("delete", "crd", "clustercolocationprofiles.config.koordinator.sh")
     done = plane.sublet("doctor")
-    assert "The profiles' definition is missing" in done.stdout
+    assert "The definition of ClusterColocationProfile is missing" in done.stdout
     assert "mutatingwebhookconfigurations/sublet is missing" in done.stdout
     assert "1 tier pod never passed the webhook: default/stowaway" in done.stdout

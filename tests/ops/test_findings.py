@@ -6,15 +6,19 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 
+from agent.reasons import AgentReason
 from app.commands.uninstall import _print_plan
 from app.tls import authority
+from extender.ledgers import Unfit
+from extender.load import LoadRefusal
 from sublet.cluster.admission import Registration
 from sublet.cluster.errors import ApiError, error_from_status
 from sublet.cluster.inspection import HeldLease
-from sublet.cluster.installation import FENCE, Part
+from sublet.cluster.installation import UNINSTALL_POLICY, Part
 from sublet.model.colocation_profiles import ColocationProfile
 from sublet.model.names import ADMISSION_ANNOTATION
 from sublet.model.objects import PriorityClass
+from sublet.model.pressure import PressureReason
 from sublet.model.report import (
     FeatureStatus,
     NodeStatus,
@@ -28,10 +32,11 @@ from sublet.model.report import (
 )
 from sublet.model.tiers import KOORDINATOR_PRIORITIES, QoS, Tier
 from sublet.operations.doctor import nodes, service, workloads
+from sublet.operations.explain.pending import _REMEDIES, roomiest
+from sublet.operations.explain.pod import _AFTER_EVICTION, about_admission, about_usage
 from sublet.operations.findings import Level
-from sublet.operations.pod_story import about_admission, about_usage
-from sublet.operations.removal import plan_removal
-from sublet.operations.room import roomiest
+from sublet.operations.uninstall.plan import plan_uninstall
+from sublet.queues.reasons import QueueReason
 from sublet.queues.tickets import QUEUED
 from tests.support.builders import as_pod, make_node, make_pod, make_state, pod_manifest
 
@@ -59,7 +64,7 @@ def test_another_webhooks_failure_is_not_taken_for_ours():
     "message",
     [
         'failed calling webhook "tier.mutate.sublet.dev": could not get REST client: unable to load root',
-        f"ValidatingAdmissionPolicy '{FENCE}' with binding '{FENCE}' denied request: Sublet is being removed",
+        f"ValidatingAdmissionPolicy '{UNINSTALL_POLICY}' with binding '{UNINSTALL_POLICY}' denied request",
     ],
 )
 def test_whatever_of_ours_refuses_every_mid_pod_is_broken(message):
@@ -73,7 +78,8 @@ def test_whatever_of_ours_refuses_every_mid_pod_is_broken(message):
 )
 def test_a_lease_that_is_changing_hands_is_no_outage(holder, age, level):
     lease = msgspec.convert({"spec": {"holderIdentity": holder, "renewTime": START}}, HeldLease)
-    assert service.about_lease("leader", lease, Level.BROKEN, START.timestamp() + age).level is level
+    now = START.timestamp() + age
+    assert service.about_lease(service.LEADER, lease, Level.BROKEN, now).level is level
 
 
 def test_excluding_a_node_settles_what_its_kernel_lacks():
@@ -96,6 +102,11 @@ def test_what_helps_a_waiting_mid_pod_depends_on_its_qos_class(qos, remedy):
     assert remedy in list(about_usage(pod, status(pods=(report,))))[-1].remedy
 
 
+def test_each_remedy_is_for_a_reason_that_is_really_given():
+    given = {*Unfit, *LoadRefusal, *AgentReason, *PressureReason, *QueueReason, "Preempted"}
+    assert {*_REMEDIES, *_AFTER_EVICTION} <= given
+
+
 def test_koordinators_priorities_are_flagged():
     classes = {tier.value: PriorityClass(value=span.start) for tier, span in KOORDINATOR_PRIORITIES.items()}
     flagged = [finding.message.split()[0] for finding in service.about_priority_classes(classes)]
@@ -114,7 +125,7 @@ def test_a_pod_that_a_profile_should_have_reached_is_found():
     profile = msgspec.convert({"metadata": {"name": "spark"}, "spec": spec}, ColocationProfile)
     state = make_state(pods=[make_pod("driver", labels={"app": "spark"}), make_pod("web")])
     (finding,) = workloads.about_admission(state, [profile])
-    assert finding.message == "The profile spark was never applied to default/driver"
+    assert finding.message == "The colocation profile spark was never applied to default/driver"
 
 
 def test_a_suppressed_pod_is_told_its_share_and_who_asked():
@@ -133,11 +144,11 @@ def test_a_suppressed_pod_is_told_its_share_and_who_asked():
 def test_the_roomiest_nodes_are_those_that_the_pod_may_use():
     offers = {"full": "8", "small": "2", "large": "4"}
     allowed = [make_node(name, mid=(cores, "64Gi"), labels={"pool": "a"}) for name, cores in offers.items()]
-    pod, tenant = (
+    pod, other = (
         make_pod(tier=Tier.MID, nodeSelector={"pool": "a"}),
         make_pod(tier=Tier.MID, cpu="8", node="full"),
     )
-    found = roomiest(pod, [make_node("elsewhere", mid=("16", "64Gi")), *allowed], [tenant])
+    found = roomiest(pod, [make_node("elsewhere", mid=("16", "64Gi")), *allowed], [other])
     assert [node.name for node in found] == ["large", "small", "full"]
 
 
@@ -148,16 +159,16 @@ def test_removal_never_drains_production_nor_deletes_the_class_that_it_names():
         make_pod("stranded", schedulerName="sublet-scheduler"),
     ]
     classes = [Part("PriorityClass", tier.value, "") for tier in (Tier.PROD, Tier.MID)]
-    removal = plan_removal(pods, [], [], classes, {})
-    assert [leaver.pod for leaver in removal.drain] == ["default/stranded"]
-    assert (removal.delete, list(removal.edit)) == (["PriorityClass/koord-mid"], ["default/Pod/theirs"])
+    plan = plan_uninstall(pods, [], [], classes, {})
+    assert [each.pod for each in plan.drain] == ["default/stranded"]
+    assert (plan.delete, list(plan.edit)) == (["PriorityClass/koord-mid"], ["default/Pod/theirs"])
 
 
 @pytest.mark.parametrize(("ours", "drained"), [([], []), (["a"], ["default/on-a", "default/pending"])])
 def test_removal_leaves_pods_that_live_on_another_publishers_figures(ours, drained):
     homes = {"on-a": "a", "on-b": "b", "pending": ""}
     pods = [make_pod(name, tier=Tier.BATCH, node=node) for name, node in homes.items()]
-    assert [leaver.pod for leaver in plan_removal(pods, [], ours, [], {}).drain] == drained
+    assert [each.pod for each in plan_uninstall(pods, [], ours, [], {}).drain] == drained
 
 
 @pytest.mark.parametrize(("owner", "kept"), [("StatefulSet/etl", False), ("Workflow/etl", True)])
@@ -167,11 +178,11 @@ def test_removal_keeps_a_class_that_admission_set_only_if_the_template_is_unknow
     template = msgspec.structs.replace(
         as_pod(pod_manifest(tier=Tier.BATCH)), workload="default/StatefulSet/etl"
     )
-    removal = plan_removal([pod], [template], [], [Part("PriorityClass", Tier.BATCH, "")], {})
-    assert bool(removal.keep) is kept
+    plan = plan_uninstall([pod], [template], [], [Part("PriorityClass", Tier.BATCH, "")], {})
+    assert bool(plan.keep) is kept
 
 
 def test_an_owners_name_cannot_redraw_the_plan_that_is_agreed_to(capsys):
     pod = make_pod(owner="Thing/\x1b[2J", schedulerName="yunikorn", priorityClassName=Tier.PROD)
-    _print_plan(plan_removal([pod], [], [], [Part("PriorityClass", Tier.PROD, "")], {}))
+    _print_plan(plan_uninstall([pod], [], [], [Part("PriorityClass", Tier.PROD, "")], {}))
     assert capsys.readouterr().out.count("\N{REPLACEMENT CHARACTER}[2J") == 2

@@ -77,7 +77,7 @@ def prometheus(cluster, tmp_path_factory):
     ]
     config = {"scrape_configs": jobs, "rule_files": [str(FOLDER / "alerts.yaml")]}
     with running_prometheus(tmp_path_factory.mktemp("prometheus"), config) as server:
-        wait_until(lambda: len(query(server, "up == 1")) == 2, "cpu_and_memory scrapes")
+        wait_until(lambda: len(query(server, "up == 1")) == 2, "both scrapes")
         yield server
 
 

@@ -1,9 +1,11 @@
 """What the status page is drawn from."""
 
+import asyncio
 import json
 import re
 import time
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,8 +17,8 @@ from app.status_page import NODES_PER_PAGE, StatusPage, View
 from sublet.capacity.book import Book
 from sublet.capacity.inputs import Inputs, Report
 from sublet.model.report import EvictionReport, NodeStatus, NodeUsage, Phase, Usage
-from sublet.operations.overview import Order, Overview
-from sublet.operations.timeline import Timeline, Track
+from sublet.operations.status.overview import Order, Overview
+from sublet.operations.status.timeline import Timeline, Track
 from tests.support.builders import make_node, make_state
 
 
@@ -34,7 +36,7 @@ async def test_the_gain_counts_only_nodes_with_a_fresh_report():
     await book.refresh(10_000)
     gain = overview.gain()
     assert (gain.capacity[0], gain.production_used[0], gain.tiers_used[0]) == (16_000, 4000, 2000)
-    assert overview.names("", Order.STANDING)[0] == "stale"
+    assert overview.names(Order.STANDING)[0] == "stale"
     assert np.isnan(overview.history("stale", 10_000)[1]).all()
 
 
@@ -43,7 +45,7 @@ async def test_a_new_node_does_not_inherit_the_chart_of_the_one_whose_row_it_tak
     overview = Overview(book)
     report(book, "old", 0, production=8000)
     await book.refresh(0)
-    overview.remember(0)
+    overview.record(0)
     assert overview.history("old", 5)[1][:, Track.PROD_USED, 0].tolist() == [8000, 8000]
     state.nodes.remove("old")
     report(book, "new", 20, production=2000)
@@ -80,10 +82,35 @@ async def test_a_page_of_five_thousand_nodes_is_no_larger_than_one_of_fifteen():
     service.synced.set()
     status = StatusPage(service, service.part(Overview))
     page = await status.draw(View(order=Order.BATCH))
-    listed = re.findall(r">((?:worker|node)-\d+)</a>", page)
+    listed = re.findall(r">(worker-\d+)</a>", page)
     assert (len(listed), listed[0]) == (NODES_PER_PAGE, "worker-4321")
-    assert "5,003 nodes · page 1 of 334" in page
+    assert "5,000 nodes · page 1 of 334" in page
     assert ">worker-4999</a>" in await status.draw(View(page=10**9))
+
+
+async def test_a_view_that_many_load_at_once_is_drawn_once_and_later_anew(monkeypatch):
+    service = create_service(None, Settings(demo=True))
+    service.synced.set()
+    status, clock = StatusPage(service, service.part(Overview)), [0.0]
+    monkeypatch.setattr("app.status_page.time", SimpleNamespace(time=time.time, monotonic=lambda: clock[0]))
+    first, second = await asyncio.gather(status.load(View()), status.load(View()))
+    assert first is second
+    service.state.nodes.put("joined", make_node("joined"))
+    clock[0] += 2
+    assert ">joined</a>" in await status.load(View())
+
+
+async def test_nodes_may_leave_while_the_page_is_drawn():
+    service = create_service(None, Settings(demo=True))
+    service.synced.set()
+    status = StatusPage(service, service.part(Overview))
+    for turns in range(40):
+        service.state.nodes.put("leaving", make_node("leaving"))
+        drawing = asyncio.create_task(status.draw(View()))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        service.state.nodes.remove("leaving")
+        assert "</html>" in await drawing
 
 
 @pytest.mark.parametrize("hour", [2, 13, 19])

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from sublet.capacity.breakdown import Breakdown
 from sublet.capacity.standing import Standing
 from sublet.capacity.survey import FIGURES
-from sublet.cluster.inspection import FieldOwner
+from sublet.cluster.capacity import PUBLISHED_ANNOTATION
+from sublet.cluster.inspection import FieldManager, ManagedNode
 from sublet.model.durations import format_duration
 from sublet.model.names import NAMESPACE, SERVICE
 from sublet.model.pods import Pod
@@ -14,7 +15,7 @@ from sublet.model.quantity import approximate_bytes
 from sublet.model.report import EXCLUDE_LABEL, NodeStatus, Phase, Support
 from sublet.operations.doctor.service import outage_level
 from sublet.operations.findings import Finding, Level
-from sublet.operations.phrases import cores, counted, some
+from sublet.operations.phrases import cores, counted, name_some
 
 _AGENTS = f"kubectl -n {NAMESPACE} get pods -o wide -l app.kubernetes.io/name=sublet-agent"
 _EXPLAIN = "sublet explain node/{node}"
@@ -44,9 +45,10 @@ def about_agents(
         elif each.node in expected_since:
             silent[outage_level(expected_since[each.node], now)].append(each.node)
     oldest = min((each.reported_at.timestamp() for each in breakdowns if each.reported_at), default=now)
+    since = f" for up to {format_duration(now - oldest)}" if now - oldest > 60 else ""
     for standing, nodes in by_standing.items():
         level, message, remedy = _STANDINGS[standing]
-        message = message.format(since=f" for up to {format_duration(now - oldest)}" * (now - oldest > 60))
+        message = message.format(since=since)
         yield Finding("agents", level, f"{message}: {_nodes(nodes)}", remedy.format(node=min(nodes)))
     for level, nodes in silent.items():
         yield Finding("agents", level, f"No agent has reported yet: {_nodes(nodes)}", _AGENTS)
@@ -67,7 +69,7 @@ def about_kernels(reports: Mapping[str, NodeStatus]) -> Iterator[Finding]:
             problems[problem].append(node)
     for (host, lacking), nodes in hosts.items():
         optional = ", ".join(name for name, _ in lacking if name not in _ESSENTIAL)
-        extras = f"; without the optional {optional}" * bool(optional)
+        extras = f"; without the optional {optional}" if optional else ""
         yield Finding("kernel", Level.OK, f"{host} on {_nodes(nodes)}{extras}")
         for name, cause in lacking:
             if name in _ESSENTIAL:
@@ -91,21 +93,17 @@ def about_forecasts(breakdowns: Sequence[Breakdown], profile_period_seconds: flo
     elif reporting:
         cpu = cores(sum(each.cpu.reclaimable for each in reporting))
         memory = approximate_bytes(sum(each.memory.reclaimable for each in reporting))
-        yield Finding("forecast", Level.OK, f"{cpu} CPU and {memory} of production's requests can be lent")
-
-
-def about_rivals(writers: Mapping[str, Sequence[FieldOwner]], templates: Iterable[Pod]) -> Iterator[Finding]:
-    """`writers` are those of the nodes whose figures are ours."""
-    nodes = defaultdict(list)
-    for node, owners in writers.items():
-        ours = max(
-            (owner.time.timestamp() for owner in owners if owner.manager == SERVICE and owner.time), default=0
+        yield Finding(
+            "forecast", Level.OK, f"{cpu} CPU and {memory} of production's requests are reclaimable"
         )
-        for owner in owners:
-            written = owner.fields_v1.get("f:status", {}).get("f:capacity", {})
-            since = owner.time is not None and owner.time.timestamp() >= ours
-            if since and owner.manager not in _NOT_RIVALS and any(f"f:{name}" in written for name in FIGURES):
-                nodes[owner.manager].append(node)
+
+
+def about_rivals(managed: Iterable[ManagedNode], templates: Iterable[Pod]) -> Iterator[Finding]:
+    nodes = defaultdict(list)
+    for each in managed:
+        if each.node.ready and PUBLISHED_ANNOTATION in each.node.annotations:
+            for manager in _rival_managers(each.managers):
+                nodes[manager].append(each.node.name)
     for manager, written_to in nodes.items():
         message = f"{manager} also writes the Mid or Batch resources of {_nodes(written_to)}"
         yield Finding(
@@ -117,5 +115,16 @@ def about_rivals(writers: Mapping[str, Sequence[FieldOwner]], templates: Iterabl
             yield Finding("rivals", Level.BROKEN, message, "remove it; the two cannot share a node")
 
 
+def _rival_managers(managers: Sequence[FieldManager]) -> Iterator[str]:
+    """Those that have written a figure since we last wrote to the node."""
+    ours = max(
+        (each.time.timestamp() for each in managers if each.manager == SERVICE and each.time), default=0
+    )
+    for each in managers:
+        is_later = each.time is not None and each.time.timestamp() >= ours
+        if is_later and each.manager not in _NOT_RIVALS and any(map(each.wrote_capacity, FIGURES)):
+            yield each.manager
+
+
 def _nodes(names: Sequence[str]) -> str:
-    return f"{counted(len(names), 'node')} ({some(names)})"
+    return f"{counted(len(names), 'node')} ({name_some(names)})"

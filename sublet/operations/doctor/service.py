@@ -2,26 +2,27 @@
 
 import base64
 from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from cryptography import x509
 
 from sublet.cluster.admission import Registration
 from sublet.cluster.errors import ApiError
 from sublet.cluster.inspection import HeldLease
-from sublet.cluster.installation import FENCE
+from sublet.cluster.installation import UNINSTALL_POLICY
 from sublet.model.durations import format_duration
 from sublet.model.names import API_GROUP, NAMESPACE, SCHEDULER, SERVICE
 from sublet.model.objects import PriorityClass
 from sublet.model.pods import Pod
-from sublet.model.tiers import SHIPPED_PRIORITY, Tier
+from sublet.model.tiers import SHIPPED_PRIORITY, TIER_LABEL, Tier
+from sublet.operations.explain.pod import missed_admission
 from sublet.operations.findings import Finding, Level
-from sublet.operations.phrases import some
-from sublet.operations.pod_story import missed_admission
+from sublet.operations.phrases import elapsed, name_some
 
 INSTALL = "kubectl apply -k manifests"
 # It meets the strictest Pod Security level, so that nothing but our webhook has a say.
 PROBE = {
-    "metadata": {"generateName": "sublet-doctor-", "labels": {"koordinator.sh/priority-class": Tier.MID}},
+    "metadata": {"generateName": "sublet-doctor-", "labels": {TIER_LABEL: Tier.MID}},
     "spec": {
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [
@@ -39,6 +40,16 @@ _LEASE_SECONDS = 60  # four of the Leases' own terms, since this machine's clock
 _STARTING_SECONDS = 300
 _UNTRIED_SECONDS = 120
 _RENEWAL_OVERDUE = 0.9  # of an authority's life; ours has a successor from half way
+
+
+class LeaseHolder(NamedTuple):
+    topic: str
+    container: str
+    loss: str  # what follows while nobody holds the Lease
+
+
+LEADER = LeaseHolder("leader", SERVICE, "no offer is published and no queue moves")
+TIER_SCHEDULER = LeaseHolder("scheduler", "scheduler", "tier pods stay pending")
 
 
 def outage_level(installed_at: float, now: float) -> Level:
@@ -60,8 +71,8 @@ def about_webhook(outcome: Pod | ApiError, if_down: Level) -> Finding:
     if "failed calling webhook" in message and f'{API_GROUP}": ' in message:
         remedy = f"see `{_LOG}`, and let the control plane reach port 8443 of the service's pods"
         return Finding("webhook", if_down, f"No tier pod can be created: {message}", remedy)
-    if f"'{FENCE}'" in message:
-        remedy = f"run `sublet uninstall` again, or delete the ValidatingAdmissionPolicy {FENCE}"
+    if f"'{UNINSTALL_POLICY}'" in message:
+        remedy = f"run `sublet uninstall` again, or delete the ValidatingAdmissionPolicy {UNINSTALL_POLICY}"
         return Finding("webhook", Level.BROKEN, "An unfinished uninstall refuses Mid and Batch pods", remedy)
     return Finding(
         "webhook", Level.WARNING, f"It could not be tested: {message}", "try another namespace with -n"
@@ -94,15 +105,15 @@ def _validity(bundle: str) -> tuple[float, float]:
     return newest.not_valid_before_utc.timestamp(), newest.not_valid_after_utc.timestamp()
 
 
-def about_lease(topic: str, lease: HeldLease | None, if_missing: Level, now: float) -> Finding:
-    """`topic` is also the name of its container."""
-    loss = "tier pods stay pending" if topic == "scheduler" else "no offer is published and no queue moves"
-    remedy = f"see `{_LOG} -c {topic if topic == 'scheduler' else SERVICE}`"
+def about_lease(holder: LeaseHolder, lease: HeldLease | None, if_missing: Level, now: float) -> Finding:
+    topic, container, loss = holder
+    remedy = f"see `{_LOG} -c {container}`"
     if lease is None or lease.spec.renew_time is None:
         return Finding(topic, if_missing, f"None has been elected, so {loss}", remedy)
-    age = now - lease.spec.renew_time.timestamp()
+    renewed_at = lease.spec.renew_time.timestamp()
+    age = now - renewed_at
     if age > _LEASE_SECONDS or not lease.spec.holder_identity:
-        message = f"Nobody has held its Lease for {format_duration(max(round(age), 0))}, so {loss}"
+        message = f"Nobody has held its Lease for {elapsed(renewed_at, now)}, so {loss}"
         # In a rolling upgrade, one replica hands it back a moment before another takes it.
         return Finding(topic, Level.BROKEN if age > _LEASE_SECONDS else Level.WARMING_UP, message, remedy)
     return Finding(topic, Level.OK, f"{lease.spec.holder_identity.partition('_')[0]} holds the Lease")
@@ -117,13 +128,13 @@ def about_untried(pods: Iterable[Pod], now: float) -> Iterator[Finding]:
         and now - pod.created_at > _UNTRIED_SECONDS
     ]
     if untried:
-        message = f"It has neither placed nor refused {some(untried)}"
+        message = f"It has neither placed nor refused {name_some(untried)}"
         yield Finding("scheduler", Level.WARNING, message, f"if that lasts, see `{_LOG} -c scheduler`")
 
 
 def about_priority_classes(classes: Mapping[str, PriorityClass]) -> Iterator[Finding]:
     if missing := [tier.value for tier in Tier if tier not in classes]:
-        yield Finding("priorities", Level.BROKEN, f"There is no PriorityClass {some(missing)}", INSTALL)
+        yield Finding("priorities", Level.BROKEN, f"There is no PriorityClass {name_some(missing)}", INSTALL)
     for tier in Tier:
         if tier is not Tier.PROD and tier in classes and classes[tier].value >= 0:
             yield Finding(

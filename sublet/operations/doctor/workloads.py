@@ -10,16 +10,16 @@ from sublet.model.objects import LimitRange
 from sublet.model.pods import Pod
 from sublet.model.state import ClusterState
 from sublet.model.tiers import CPU, RESOURCES, TRANSLATED_TIERS, Tier
+from sublet.operations.explain.pod import missed_admission
 from sublet.operations.findings import Finding, Level
-from sublet.operations.phrases import counted, some
-from sublet.operations.pod_story import missed_admission
+from sublet.operations.phrases import counted, name_some
 
 _RESTART = "delete them, so that their controllers create them again"
 
 
 def about_admission(state: ClusterState, profiles: Sequence[ColocationProfile]) -> Iterator[Finding]:
     if missed := [pod.key for pod in state.pods.values() if missed_admission(pod)]:
-        message = f"{counted(len(missed), 'tier pod')} never passed the webhook: {some(missed)}"
+        message = f"{counted(len(missed), 'tier pod')} never passed the webhook: {name_some(missed)}"
         yield Finding("admission", Level.WARNING, message, _RESTART)
     unseen = [
         pod
@@ -32,7 +32,9 @@ def about_admission(state: ClusterState, profiles: Sequence[ColocationProfile]) 
         if matching := [
             p.key for p in unseen if profile.matches(p.labels, state.namespace_labels(p.namespace))
         ]:
-            message = f"The profile {profile.metadata.name} was never applied to {some(matching)}"
+            message = (
+                f"The colocation profile {profile.metadata.name} was never applied to {name_some(matching)}"
+            )
             yield Finding("admission", Level.WARNING, message, _RESTART)
 
 

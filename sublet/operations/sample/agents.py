@@ -5,13 +5,12 @@ import random
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from sublet.capacity.forecast.arrays import DAY, HOUR
 from sublet.capacity.recorder import Recorder
+from sublet.model.durations import DAY, HOUR
 from sublet.model.pods import Pod
 from sublet.model.policy.colocation import ColocationPolicy
 from sublet.model.policy.thresholds import Thresholds
-from sublet.model.pressure import Load, Pressure, Tenant, assess, plan_evictions
-from sublet.model.quantity import approximate_bytes
+from sublet.model.pressure import Load, Pressure, TierPod, assess, plan_evictions
 from sublet.model.report import (
     EvictionReport,
     NodeStatus,
@@ -23,7 +22,7 @@ from sublet.model.report import (
     Usage,
 )
 from sublet.model.tiers import QoS, Tier
-from sublet.operations.sample.layout import CACHE, CORES, GIB, KINDS
+from sublet.operations.sample.layout import APPS, CACHE, CORES, GIB
 
 _SYSTEM = Usage(600, 3 * 2**30)
 _NOISE = 0.12  # of the distance from a workload's usage to its request, or to nothing if that is nearer
@@ -51,14 +50,13 @@ class SampleAgent:
         usage = NodeUsage(_SYSTEM, used[Tier.PROD], mid_ls=used[Tier.MID], batch=used[Tier.BATCH])
         self._recorder.observe(Sample(now, seconds, usage, samples), policy)
         self._evict(samples, usage.total, thresholds, now)
+        is_cooling = now < self._cooling_until
         return NodeStatus(
             sampled_at=datetime.fromtimestamp(now, UTC),
             phase=Phase.ENFORCING,
             usage=usage,
-            hot=tuple(shortage.reason for shortage in self._pressure.sustained),
-            cooling_until=datetime.fromtimestamp(self._cooling_until, UTC)
-            if now < self._cooling_until
-            else None,
+            hot=self._pressure.reasons,
+            cooling_until=datetime.fromtimestamp(self._cooling_until, UTC) if is_cooling else None,
             pods=tuple(
                 PodReport(s.pod.uid, s.pod.namespace, s.pod.name, s.pod.qos, s.usage, s.pod.tier)
                 for s in samples
@@ -70,32 +68,29 @@ class SampleAgent:
     def _measure(self, pods: Sequence[Pod], now: float) -> list[PodSample]:
         samples, idle = [], 1000 * CORES - _SYSTEM.cpu_milli
         for pod in sorted(pods, key=lambda pod: pod.qos is QoS.BE):  # BE pods get what is left
-            kind = KINDS[pod.labels["app"]]
-            daylight = (1 + math.cos(2 * math.pi * (now - kind.peak_hour * HOUR) / DAY)) / 2
-            share = kind.low + (kind.high - kind.low) * daylight**2
+            app = APPS[pod.labels["app"]]
+            daylight = (1 + math.cos(2 * math.pi * (now - app.peak_hour * HOUR) / DAY)) / 2
+            share = app.low + (app.high - app.low) * daylight**2
             share += self._random.uniform(-2, 2) * _NOISE * min(share, 1 - share)
-            memory = kind.memory * (0.9 + 0.1 * daylight) * (_LEAK if self.leaking and kind is CACHE else 1)
+            memory = app.memory * (0.9 + 0.1 * daylight) * (_LEAK if self.leaking and app is CACHE else 1)
             idle -= (cpu := min(round(share * pod.cpu_milli), idle))
             samples.append(PodSample(pod, Usage(cpu, round(memory * pod.memory_bytes))))
         return samples
 
     def _evict(self, samples: Sequence[PodSample], total: Usage, thresholds: Thresholds, now: float) -> None:
         pods = {each.pod.uid: each.pod for each in samples}
-        tenants = [
-            Tenant(s.pod.uid, s.pod.tier, s.pod.qos is QoS.BE, s.usage.cpu_milli, s.usage.memory_bytes)
+        tier_pods = [
+            TierPod(s.pod.uid, s.pod.tier, s.pod.qos is QoS.BE, s.usage.cpu_milli, s.usage.memory_bytes)
             for s in samples
             if not s.pod.is_production
         ]
-        load = Load(1000 * CORES, GIB * 2**30, total.cpu_milli, total.memory_bytes, tenants)
+        load = Load(1000 * CORES, GIB * 2**30, total.cpu_milli, total.memory_bytes, tier_pods)
         self._pressure = assess(load, thresholds, self._pressure, now)
         self.evicted = []
         for each in plan_evictions(load, self._pressure, thresholds):
-            pod, shortage, at = pods[each.victim.uid], each.shortage, datetime.fromtimestamp(now, UTC)
-            message = (
-                f"evicted: usage is at {shortage.percent:.0f}% (threshold {shortage.threshold_percent:g}%), "
-                f"and it uses {approximate_bytes(each.victim.memory_bytes)}"
-            )
-            report = EvictionReport(pod.uid, pod.namespace, pod.name, at, shortage.reason, message)
+            pod, at = pods[each.victim.uid], datetime.fromtimestamp(now, UTC)
+            reason, message = each.shortage.reason, f"evicted: {each.message}"
+            report = EvictionReport(pod.uid, pod.namespace, pod.name, at, reason, message)
             self._evictions = (*self._evictions[-2:], report)
             self._cooling_until = now + thresholds.evict_cool_down_seconds
             self.evicted.append(pod)

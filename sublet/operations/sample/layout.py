@@ -1,4 +1,4 @@
-"""Its nodes, workloads, policy and queues."""
+"""The sample cluster's nodes, workloads, policy and queues."""
 
 import json
 from typing import NamedTuple
@@ -13,7 +13,7 @@ HOT_NODE = "node-3"
 LEAKING_NODE = "node-6"
 
 
-class Kind(NamedTuple):
+class App(NamedTuple):
     """Pods that are alike. Usage is a share of the request, and follows the day from `low` to `high`."""
 
     namespace: str
@@ -27,22 +27,22 @@ class Kind(NamedTuple):
     memory: float = 0.8
 
 
-WEB = Kind("shop", "web", Tier.PROD, 6, 16, 0.12, 0.5, 19, 0.4)
-CHECKOUT = Kind("shop", "checkout", Tier.PROD, 4, 12, 0.08, 0.45, 20, 0.35)
-SEARCH = Kind("shop", "search", Tier.PROD, 8, 32, 0.15, 0.45, 13, 0.5)
-DATABASE = Kind("data", "postgres", Tier.PROD, 8, 40, 0.2, 0.4, 2, 0.55)
-CACHE = Kind("data", "cache", Tier.PROD, 4, 40, 0.1, 0.2, 18, 0.3)
-ENCODER = Kind("media", "encoder", Tier.PROD, 10, 24, 0.93, 0.95, 21, 0.6)
-INDEXER = Kind("shop", "indexer", Tier.MID, 2, 6, 0.5, 0.8, 4)
-RANKER = Kind("ml", "ranker", Tier.MID, 4, 12, 0.5, 0.85, 15)
+WEB = App("shop", "web", Tier.PROD, 6, 16, 0.12, 0.5, 19, 0.4)
+CHECKOUT = App("shop", "checkout", Tier.PROD, 4, 12, 0.08, 0.45, 20, 0.35)
+SEARCH = App("shop", "search", Tier.PROD, 8, 32, 0.15, 0.45, 13, 0.5)
+DATABASE = App("data", "postgres", Tier.PROD, 8, 40, 0.2, 0.4, 2, 0.55)
+CACHE = App("data", "cache", Tier.PROD, 4, 40, 0.1, 0.2, 18, 0.3)
+ENCODER = App("media", "encoder", Tier.PROD, 10, 24, 0.93, 0.95, 21, 0.6)
+INDEXER = App("shop", "indexer", Tier.MID, 2, 6, 0.5, 0.8, 4)
+RANKER = App("ml", "ranker", Tier.MID, 4, 12, 0.5, 0.85, 15)
 JOBS = (
-    Kind("analytics", "etl", Tier.BATCH, 2, 6, 0.8, 0.95),
-    Kind("analytics", "rollup", Tier.BATCH, 1, 3, 0.7, 0.9),
-    Kind("ml", "train", Tier.BATCH, 4, 10, 0.9, 1),
-    Kind("ci", "build", Tier.BATCH, 2, 4, 0.6, 1),
+    App("analytics", "etl", Tier.BATCH, 2, 6, 0.8, 0.95),
+    App("analytics", "rollup", Tier.BATCH, 1, 3, 0.7, 0.9),
+    App("ml", "train", Tier.BATCH, 4, 10, 0.9, 1),
+    App("ci", "build", Tier.BATCH, 2, 4, 0.6, 1),
 )
 
-RESIDENTS = {
+PODS_BY_NODE = {
     "node-1": (WEB, WEB, SEARCH, INDEXER),
     "node-2": (WEB, DATABASE, CHECKOUT, CHECKOUT, INDEXER),
     HOT_NODE: (ENCODER, ENCODER, ENCODER),
@@ -52,7 +52,7 @@ RESIDENTS = {
     "node-7": (SEARCH, SEARCH, WEB, WEB, RANKER, RANKER),
     "node-8": (WEB, CHECKOUT, CHECKOUT, DATABASE, SEARCH, RANKER, INDEXER),
 }
-KINDS = {kind.name: kind for kinds in (JOBS, *RESIDENTS.values()) for kind in kinds}
+APPS = {app.name: app for apps in (JOBS, *PODS_BY_NODE.values()) for app in apps}
 
 _PACE = {"metricReportIntervalSeconds": 2, "updateTimeThresholdSeconds": 10, "settleSeconds": 2}
 _STEADY = {
@@ -93,13 +93,13 @@ def node_manifest(name: str) -> Json:
     }
 
 
-def pod_manifest(kind: Kind, number: int) -> Json:
-    name, is_job = f"{kind.name}-{number}", kind in JOBS
-    labels = {"app": kind.name} | ({"queue": f"root.jobs.{kind.namespace}"} if is_job else {})
-    owner = {"kind": "Job" if is_job else "StatefulSet", "name": kind.name, "controller": True}
-    container = {"name": "app", "resources": {"requests": {"cpu": kind.cores, "memory": f"{kind.gib}Gi"}}}
-    metadata = {"namespace": kind.namespace, "name": name, "uid": name, "labels": labels}
+def pod_manifest(app: App, number: int) -> Json:
+    name, is_job = f"{app.name}-{number}", app in JOBS
+    labels = {"app": app.name} | ({"queue": f"root.jobs.{app.namespace}"} if is_job else {})
+    owner = {"kind": "Job" if is_job else "StatefulSet", "name": app.name, "controller": True}
+    container = {"name": "app", "resources": {"requests": {"cpu": app.cores, "memory": f"{app.gib}Gi"}}}
+    metadata = {"namespace": app.namespace, "name": name, "uid": name, "labels": labels}
     return {
         "metadata": metadata | {"ownerReferences": [owner]},
-        "spec": {"priorityClassName": kind.tier.value, "containers": [container]},
+        "spec": {"priorityClassName": app.tier.value, "containers": [container]},
     }

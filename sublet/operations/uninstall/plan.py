@@ -9,19 +9,19 @@ from sublet.cluster.installation import Part
 from sublet.model.names import ADMISSION_ANNOTATION, DEFAULT_SCHEDULER, SCHEDULER, SCHEDULER_NAMES
 from sublet.model.pods import Pod
 from sublet.model.tiers import TIER_OF_RESOURCE, Tier
-from sublet.operations.phrases import some
+from sublet.operations.phrases import name_some
 from sublet.queues.tickets import GATE
 
 
-class Leaver(Struct, frozen=True, rename="camel"):
+class DrainedPod(Struct, frozen=True, rename="camel"):
     pod: str
     tier: Tier
     node: str  # empty for a pending pod
     workload: str  # empty if no controller will replace it
 
 
-class Removal(Struct, frozen=True, rename="camel"):
-    drain: list[Leaver]
+class UninstallPlan(Struct, frozen=True, rename="camel"):
+    drain: list[DrainedPod]
     release: list[str]  # pods that only lose our gate
     nodes: list[str]  # whose figures are ours
     delete: list[str]  # as Kind/name
@@ -45,48 +45,45 @@ def _must_leave(pod: Pod, nodes: Collection[str]) -> bool:
     return needs_sublet(pod, nodes) or (tied and not pod.node)
 
 
-def plan_removal(
+def plan_uninstall(
     pods: Iterable[Pod],
     templates: Sequence[Pod],
     nodes: Collection[str],
     parts: Sequence[Part],
     objects_defined: Mapping[str, int],
-) -> Removal:
+) -> UninstallPlan:
     """`objects_defined` counts the objects of each definition whose objects users write."""
     leaving: list[Pod] = []
     staying: list[Pod] = []
     for pod in pods:
         (leaving if _must_leave(pod, nodes) else staying).append(pod)
     # A pod that names a missing PriorityClass is refused, and production may name koord-prod.
-    # A leaving pod may have had its class from admission, so its template is believed where there is one.
-    users, templated = defaultdict(set), {template.workload for template in templates}
+    # A leaving pod may have had its class from admission, so its template counts instead, if there is one.
+    templated = {template.workload for template in templates}
+    users = defaultdict(set)  # workloads, by PriorityClass
     for pod in (*staying, *templates, *(p for p in leaving if p.owner and p.workload not in templated)):
         users[pod.priority_class].add(pod.workload)
     keep = {}
     for part in parts:
         if part.kind == "PriorityClass" and users[part.name]:
-            keep[label_of(part)] = f"it is named by {some(users[part.name])}"
+            keep[part.key] = f"it is named by {name_some(users[part.name])}"
         elif count := objects_defined.get(part.name):
-            keep[label_of(part)] = f"deleting it would delete {count} of your own objects"
+            keep[part.key] = f"deleting it would delete {count} of your own objects"
     stranded = (*templates, *(pod for pod in staying if not pod.node))
-    return Removal(
+    return UninstallPlan(
         drain=[
-            Leaver(pod.key, pod.tier, pod.node, pod.workload if pod.owner else "")
+            DrainedPod(pod.key, pod.tier, pod.node, pod.workload if pod.owner else "")
             for pod in sorted(leaving, key=lambda pod: pod.key)
         ],
         release=sorted(pod.key for pod in staying if GATE in pod.gates),
         nodes=sorted(nodes),
-        delete=[label_of(part) for part in parts if label_of(part) not in keep],
+        delete=[part.key for part in parts if part.key not in keep],
         keep=keep,
-        edit={pod.workload: tie for pod in stranded if (tie := _tie(pod))},
+        edit={pod.workload: why for pod in stranded if (why := _why_stranded(pod))},
     )
 
 
-def label_of(part: Part) -> str:
-    return f"{part.kind}/{part.name}"
-
-
-def _tie(pod: Pod) -> str:
+def _why_stranded(pod: Pod) -> str:
     if _asks_for_tier_resources(pod):
         return "it asks for a tier's resources by name; ask for cpu and memory"
     if pod.scheduler in SCHEDULER_NAMES:

@@ -5,7 +5,10 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from sublet.capacity.forecast.arrays import DAY, Floats
+from sublet.capacity.forecast.arrays import Floats
+from sublet.model.durations import DAY
+
+Shares = NDArray[np.float32]
 
 _MOMENTS = 144
 _SHORTEST_STEP_SECONDS = 10.0
@@ -40,7 +43,7 @@ class Timeline:
     def is_due(self, now: float) -> bool:
         return now - self.latest >= self._step_seconds
 
-    def record(self, now: float, shares: Floats) -> None:
+    def record(self, now: float, shares: Shares) -> None:
         self._moments = [moment for moment in self._moments if moment[0] >= now - DAY]
         if len(self._moments) >= _MOMENTS:
             self._step_seconds = min(2 * self._step_seconds, DAY / _MOMENTS)

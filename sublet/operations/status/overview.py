@@ -1,5 +1,6 @@
-"""The whole cluster at a glance, from the service's own survey. It never loops over all nodes or pods."""
+"""The whole cluster at a glance, from the service's own survey. It never loops over the pods."""
 
+from bisect import bisect_left, insort
 from collections import deque
 from enum import StrEnum
 from typing import NamedTuple
@@ -14,8 +15,8 @@ from sublet.capacity.survey import BATCH, MID, ledgers
 from sublet.cluster.events import Subject
 from sublet.model.nodes import Node
 from sublet.model.tiers import CPU, MEMORY, Tier
-from sublet.operations.tenancy import usage_by_tier
-from sublet.operations.timeline import Timeline, Track
+from sublet.operations.status.timeline import Shares, Timeline, Track
+from sublet.operations.totals import usage_by_tier
 
 _EVICTIONS_KEPT = 50
 
@@ -28,12 +29,14 @@ class Order(StrEnum):
     BATCH = "batch"
 
 
-class Happening(NamedTuple):
+class ReportedEviction(NamedTuple):
+    """Shaped like the service's own `Decision`s, among which it is listed."""
+
     at: float
     subject: Subject
     reason: str
     message: str
-    warning: bool
+    warning: bool = True
 
 
 class Gain(NamedTuple):
@@ -51,11 +54,14 @@ class Gain(NamedTuple):
 class Overview:
     def __init__(self, book: Book) -> None:
         self.timeline = Timeline()
-        self.evictions: deque[Happening] = deque(maxlen=_EVICTIONS_KEPT)
+        self.evictions: deque[ReportedEviction] = deque(maxlen=_EVICTIONS_KEPT)
         self._book, self._state = book, book.inputs.state
-        self._used: Floats = np.zeros((0, len(Tier), 2))
-        self._known_since: dict[str, float] = {}
-        self._by_name: tuple[list[str], Rows] | None = None
+        self._used: Floats = np.zeros((0, len(Tier), 2))  # by row
+        self._known_since: dict[
+            str, float
+        ] = {}  # by node: the last moment at which its row was not yet its own
+        self._names: list[str] = []  # sorted
+        self._rows: Rows | None = None  # of `_names`; None after a change
         self._state.nodes.listen(self._node_changed)
         book.inputs.reports.listen(self._report_changed)
 
@@ -76,20 +82,18 @@ class Overview:
             allocated=bound[MID] + bound[BATCH],
         )
 
-    def names(self, containing: str, order: Order) -> list[str]:
-        if self._by_name is None:
-            names = sorted(self._known_since)
-            self._by_name = names, self._state.rows_of(names)
-        names, rows = self._by_name
-        if order is not Order.NAME:
-            if order is Order.STANDING:
-                key = self._book.columns.standing[rows] >= FIRST_CLOSED
-            else:
-                key = self._used[rows, list(Tier).index(Tier[order.name]), 0]
-            names = [names[at] for at in np.argsort(-key.astype(float), kind="stable").tolist()]
-        return [name for name in names if containing in name] if containing else names
+    def names(self, order: Order) -> list[str]:
+        if order is Order.NAME:
+            return self._names.copy()
+        if self._rows is None:
+            self._rows = self._state.rows_of(self._names)
+        if order is Order.STANDING:
+            key = self._book.columns.standing[self._rows] < FIRST_CLOSED
+        else:
+            key = -self._used[self._rows, list(Tier).index(Tier[order.name]), 0]
+        return [self._names[at] for at in np.argsort(key, kind="stable").tolist()]
 
-    def remember(self, now: float) -> None:
+    def record(self, now: float) -> None:
         if self._known_since and self.timeline.is_due(now):
             last = int(np.flatnonzero(self._state.exists)[-1])
             self.timeline.record(now, self._shares(np.arange(last + 1)))
@@ -101,24 +105,28 @@ class Overview:
         shares = np.concatenate([shares, self._shares(np.array([row]))])
         return np.append(times, now), shares * self._book.columns.capacity[row]
 
-    def _shares(self, rows: Rows) -> Floats:
+    def _shares(self, rows: Rows) -> Shares:
+        """Each track as a share of the node's capacity: (rows, Track, 2)."""
         columns, published = self._book.columns, ledgers(self._state, rows)[0]
-        amounts = np.empty((len(rows), len(Track), 2))
-        amounts[:, : len(Tier)] = self._used[rows]
+        amounts = np.empty((len(rows), len(Track), 2), np.float32)
+        amounts[:, : len(Tier)] = self._used.take(rows, axis=0)
         amounts[:, Track.FORECAST] = columns.forecast[rows]
         amounts[:, Track.MID_OFFER], amounts[:, Track.BATCH_OFFER] = published[:, MID], published[:, BATCH]
         capacity = np.where(np.isfinite(columns.stale_at[rows, None]), columns.capacity[rows], np.nan)
-        return amounts / capacity[:, None]
+        amounts /= capacity[:, None].astype(np.float32)
+        return amounts
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if old is None and new is not None:
-            self._known_since[new.name], self._by_name = self.timeline.latest, None
+            self._known_since[new.name], self._rows = self.timeline.latest, None
+            insort(self._names, new.name)
             if missing := self._state.row_count - len(self._used):
                 self._used = np.pad(self._used, [(0, missing), (0, 0), (0, 0)])
             self._note_usage(new.name)
         elif old is not None and new is None:
             del self._known_since[old.name]
-            self._by_name = None
+            del self._names[bisect_left(self._names, old.name)]
+            self._rows = None
 
     def _report_changed(self, old: Report | None, new: Report | None) -> None:
         if new is None:
@@ -128,7 +136,7 @@ class Overview:
         for each in new.status.evictions:
             if old is None or each not in old.status.evictions:
                 subject, message = Subject("Pod", each.name, each.namespace), f"On {new.node}, {each.message}"
-                self.evictions.append(Happening(each.at.timestamp(), subject, each.reason, message, True))
+                self.evictions.append(ReportedEviction(each.at.timestamp(), subject, each.reason, message))
 
     def _note_usage(self, node: str) -> None:
         report = self._book.inputs.reports.get(node)

@@ -12,10 +12,10 @@ from sublet.cluster.api import Api, connect
 T = TypeVar("T")
 
 
-def ask(kubeconfig: Path | None, context: str | None, question: Callable[[Api], Awaitable[T]]) -> T:
+def run_connected(kubeconfig: Path | None, context: str | None, job: Callable[[Api], Awaitable[T]]) -> T:
     async def connected() -> T:
         async with connect(kubeconfig, context) as api:
-            return await question(api)
+            return await job(api)
 
     configure_logs()  # to standard error, clear of the answer
     return uvloop.run(connected())

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from sublet.cluster.inspection import Event
-from sublet.model.durations import format_duration
 from sublet.model.names import EXEMPT_NAMESPACES, SCHEDULER_NAMES, SERVICE
 from sublet.model.objects import PodObject, Requirements
 from sublet.model.pods import Pod
@@ -13,15 +12,14 @@ from sublet.model.pressure import PressureReason
 from sublet.model.record import AdmissionRecord, read_record
 from sublet.model.report import EvictionReport, NodeStatus, PodReport, ThrottleCause
 from sublet.model.tiers import QOS_LABEL, RESOURCES, TIER_LABEL, TRANSLATED_TIERS, JoinedBy, QoS, tier_of
+from sublet.operations.explain.node import suppression_message
 from sublet.operations.findings import Finding, Level
-from sublet.operations.node_story import suppression_message
-from sublet.operations.phrases import both, cores
-from sublet.operations.tenancy import TIER_NAMES
+from sublet.operations.phrases import TIER_NAMES, cores, cpu_and_memory, elapsed
 from sublet.queues.reasons import QueueReason
 from sublet.queues.tickets import is_queued
 from sublet.queues.views import Place
 
-HEALTHY_THROTTLED_PERCENT = 5
+_HEALTHY_PERCENT = 5  # of its time, throttled or waiting for a CPU
 
 _AFTER_EVICTION: Mapping[str, str] = {
     PressureReason.MEMORY: "request the memory that it really uses, or use a higher tier, which leaves later",
@@ -39,13 +37,14 @@ _WHILE_QUEUED = {
     QueueReason.NO_ROOM: "wait for pods to finish; `sublet nodes` shows what is offered",
     QueueReason.GANG_INCOMPLETE: "create the gang's other pods, or lower its minimum",
     QueueReason.RELEASE_REFUSED: "let Sublet's service account update this pod",
+    QueueReason.OTHER_GATE: "ask whichever controller set that gate",
     QueueReason.EXCEEDS_LIMIT: "request less, or raise that limit",
     QueueReason.FITS_NO_NODE: "request less, or check its selectors; `sublet nodes` shows what is offered",
     QueueReason.DRIVER_FINISHED: "nothing is needed: it is about to be removed",
 }
 
 
-class PodStory(Struct, frozen=True):
+class PodExplanation(Struct, frozen=True):
     pod: str
     state: str
     findings: list[Finding]
@@ -66,9 +65,9 @@ def about_admission(pod: Pod) -> Iterator[Finding]:
     if pod.is_production:
         cause = "it names no lower tier"
         if pod.namespace in EXEMPT_NAMESPACES:
-            cause = f"all of {pod.namespace} is"
+            cause = f"every pod in {pod.namespace} is"
         elif record and record.passed_over:
-            cause = f"it lost the draw of the profile {', '.join(record.passed_over)}"
+            cause = f"the probability of the colocation profile {', '.join(record.passed_over)} left it out"
         fate = "Sublet never translates, suppresses or evicts it"
         if is_queued(pod):
             fate = (
@@ -92,14 +91,16 @@ def about_admission(pod: Pod) -> Iterator[Finding]:
 
 def _about_translation(pod: Pod, record: AdmissionRecord) -> Iterator[Finding]:
     if not record.asked:
-        yield Finding("translation", Level.OK, "Its profile keeps its resources as they were written")
+        yield Finding(
+            "translation", Level.OK, "Its colocation profile keeps its resources as they were written"
+        )
         return
     asked = "; ".join(f"{name}: {_spelt(requirements)}" for name, requirements in record.asked.items())
     if record.asked_for_pod:
         asked += f"; the pod: {_spelt(record.asked_for_pod)}"
     message = (
-        f"It is charged {both(pod.cpu_milli, pod.memory_bytes)} as {' and '.join(RESOURCES[pod.tier])}, "
-        f"and its native requests are 0. As written, {asked}"
+        f"It is charged {cpu_and_memory(pod.cpu_milli, pod.memory_bytes)} as "
+        f"{' and '.join(RESOURCES[pod.tier])}, and its native requests are 0. As written, {asked}"
     )
     yield Finding("translation", Level.OK, message)
     if record.defaulted:
@@ -136,9 +137,7 @@ def about_scheduling(pod: Pod, written: PodObject, now: float) -> Finding:
         if condition.type == "PodScheduled" and condition.message and condition.reason != "SchedulingGated":
             message = f"{pod.scheduler} says: {condition.message}"
             return Finding("pending", Level.WARNING, message, reason=condition.reason)
-    message = (
-        f"{pod.scheduler} has not tried it, {format_duration(round(now - pod.created_at))} after its creation"
-    )
+    message = f"{pod.scheduler} has not tried it, {elapsed(pod.created_at, now)} after its creation"
     remedy = "`sublet doctor` checks it" if pod.scheduler in SCHEDULER_NAMES else "check that it runs"
     return Finding("pending", Level.WARNING, message, remedy)
 
@@ -151,10 +150,8 @@ def about_usage(pod: Pod, status: NodeStatus) -> Iterator[Finding]:
         )
         yield Finding("usage", Level.OK, f"The node's report leaves it out: {cause}")
         return
-    used, requested = (
-        both(report.usage.cpu_milli, report.usage.memory_bytes),
-        both(pod.cpu_milli, pod.memory_bytes),
-    )
+    used = cpu_and_memory(report.usage.cpu_milli, report.usage.memory_bytes)
+    requested = cpu_and_memory(pod.cpu_milli, pod.memory_bytes)
     yield Finding("usage", Level.OK, f"It uses {used}, and requests {requested}")
     yield from _about_throttling(pod, report, status)
 
@@ -163,27 +160,19 @@ def _about_throttling(pod: Pod, report: PodReport, status: NodeStatus) -> Iterat
     limit = f" of {cores(report.cpu_limit_milli)} CPU" if report.cpu_limit_milli else ""
     throttled = f"It was throttled in {report.throttled_percent}% of its periods"
     if report.throttle_cause is ThrottleCause.SUPPRESSED:
-        why = (
-            f". {suppression_message(status.suppression)} ({status.suppression.reason})"
-            if status.suppression
-            else ""
-        )
+        message = f"{throttled}, at its share{limit}"
+        if status.suppression:
+            message += f". {suppression_message(status.suppression)} ({status.suppression.reason})"
         remedy = "it lifts when LS pods have room again; work that cannot wait belongs in koord-mid as LS"
-        yield Finding(
-            "throttling",
-            Level.WARNING,
-            f"{throttled}, at its share{limit}{why}",
-            remedy,
-            report.throttle_cause,
-        )
-    elif report.throttled_percent >= HEALTHY_THROTTLED_PERCENT:
-        remedy = "raise its CPU limit" + ", or let it burst (cpu-burst-config)" * pod.is_production
-        yield Finding(
-            "throttling", Level.WARNING, f"{throttled}, by its own limit{limit}", remedy, ThrottleCause.LIMIT
-        )
+        yield Finding("throttling", Level.WARNING, message, remedy, ThrottleCause.SUPPRESSED)
+    elif report.throttled_percent >= _HEALTHY_PERCENT:
+        message, remedy = f"{throttled}, by its own limit{limit}", "raise its CPU limit"
+        if pod.is_production:
+            remedy += ", or let it burst (cpu-burst-config)"
+        yield Finding("throttling", Level.WARNING, message, remedy, ThrottleCause.LIMIT)
     else:
-        yield Finding("throttling", Level.OK, f"{throttled}; under {HEALTHY_THROTTLED_PERCENT}% is healthy")
-    if report.cpu_pressure_percent >= HEALTHY_THROTTLED_PERCENT and not report.throttled_percent:
+        yield Finding("throttling", Level.OK, f"{throttled}; under {_HEALTHY_PERCENT}% is healthy")
+    if report.cpu_pressure_percent >= _HEALTHY_PERCENT and not report.throttled_percent:
         message = f"It waited for a CPU {report.cpu_pressure_percent}% of the time"
         remedy = "BE pods get only idle CPU" if pod.qos is QoS.BE else "raise its CPU request"
         yield Finding(
@@ -193,7 +182,7 @@ def _about_throttling(pod: Pod, report: PodReport, status: NodeStatus) -> Iterat
 
 def about_evictions(evictions: Sequence[EvictionReport], now: float) -> Iterator[Finding]:
     for each in evictions:
-        message = f"{format_duration(round(now - each.at.timestamp()))} ago it was {each.message}"
+        message = f"{elapsed(each.at.timestamp(), now)} ago it was {each.message}"
         yield Finding("eviction", Level.WARNING, message, _AFTER_EVICTION.get(each.reason, ""), each.reason)
 
 
@@ -206,6 +195,6 @@ def about_events(events: Sequence[Event], now: float) -> Iterator[Finding]:
     }
     for reason, event in decisions.items():
         at = event.metadata.creation_timestamp
-        message = f"{format_duration(round(now - at.timestamp()) if at else 0)} ago: {event.message}"
+        message = f"{elapsed(at.timestamp() if at else now, now)} ago: {event.message}"
         level = Level.WARNING if event.type == "Warning" else Level.OK
         yield Finding("decision", level, message, _AFTER_EVICTION.get(reason, ""), reason)

@@ -1,22 +1,25 @@
 """Why a node offers what it does."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from sublet.capacity.breakdown import Breakdown, Terms, break_down
+from sublet.capacity.breakdown import Breakdown, break_down
 from sublet.capacity.inputs import Inputs
 from sublet.capacity.offers import Limit
 from sublet.capacity.standing import Standing
 from sublet.model.durations import format_duration
+from sublet.model.pods import Pod
 from sublet.model.policy.colocation import ColocationPolicy, for_node
 from sublet.model.quantity import approximate_bytes
 from sublet.model.report import EXCLUDE_LABEL, RESTORE_ANNOTATION, NodeStatus, SuppressionReport, Usage
 from sublet.model.tiers import QoS
 from sublet.operations.findings import Finding, Level
-from sublet.operations.phrases import both, cores
-from sublet.operations.tenancy import Tenancy, tenancy_of
+from sublet.operations.phrases import cores, cpu_and_memory, elapsed
+from sublet.operations.totals import NodeTotals, totals_of
 
 AGENT_LOG = "see its log: kubectl -n sublet-system logs POD, with the sublet-agent pod of that node"
 
@@ -37,6 +40,30 @@ _LIMITS = {
     ),
 }
 
+# From capacity down to the offers: the name, the field of `Terms`, and the meaning.
+_TERMS = (
+    ("capacity", "capacity", ""),
+    ("system", "system", "used by the system, or reserved for it"),
+    ("requested", "requested", "by production"),
+    ("production", "production", "its recent usage, with an estimate for new pods"),
+    ("forecast", "forecast", "its peak, by the {method} method"),
+    ("reclaimable", "reclaimable", "requested - the larger of those two"),
+    ("unallocated", "unallocated", "capacity - system - requested"),
+    ("ceiling", "ceiling", "eviction brings the node back to this"),
+    ("Mid wanted", "mid_wanted", "the policy's share of reclaimable and of unallocated"),
+    ("Mid room", "mid_room", "ceiling - system - production's peak, less what is kept for Batch"),
+    ("Mid cap", "mid.cap", "by policy"),
+    ("Mid offer", "mid.offer", "the least of those three"),
+    ("Mid published", "mid.published", "follows the offer in steps; never below bound"),
+    ("Mid bound", "mid.bound", "requested by its pods"),
+    ("idle", "idle", "under Batch's ceiling, after the system and production"),
+    ("Mid claim", "mid_claim", "the most of what Mid is offered, holds and uses"),
+    ("Batch cap", "batch.cap", "by policy"),
+    ("Batch offer", "batch.offer", "idle - Mid claim, up to the cap"),
+    ("Batch published", "batch.published", "follows the offer in steps; never below bound"),
+    ("Batch bound", "batch.bound", "requested by its pods"),
+)
+
 
 class Term(NamedTuple):
     name: str
@@ -53,32 +80,18 @@ class LsPod(Struct, frozen=True, rename="camel"):
     waiting_percent: int
 
 
-class NodeStory(Struct, frozen=True, rename="camel"):
+class NodeExplanation(Struct, frozen=True, rename="camel"):
     breakdown: Breakdown
-    tenancy: Tenancy
+    totals: NodeTotals
     ls_used: Usage | None  # by production and Mid+LS together
     ls_pods: list[LsPod]  # the report names the busiest and the throttled
     findings: list[Finding]
 
 
-def tell_node(inputs: Inputs, name: str, status: NodeStatus | None, now: float) -> NodeStory:
+def explain_offers(inputs: Inputs, name: str, status: NodeStatus | None, now: float) -> NodeExplanation:
     node = inputs.state.nodes[name]
     (breakdown,) = break_down(inputs, [node], now)
-    policy, pods = (
-        for_node(inputs.colocation.scoped, node),
-        {pod.uid: pod for pod in inputs.state.pods_on(name)},
-    )
-    ls_pods = [
-        LsPod(
-            pod.key,
-            Usage(pod.cpu_milli, pod.memory_bytes),
-            r.usage,
-            r.throttled_percent,
-            r.cpu_pressure_percent,
-        )
-        for r in (status.pods if status else ())
-        if (pod := pods.get(r.uid)) and pod.qos is not QoS.BE
-    ]
+    policy = for_node(inputs.colocation.scoped, node)
     findings = [standing_finding(breakdown, status, policy, now)]
     if breakdown.standing in (Standing.OPEN, Standing.HOT, Standing.COOLING):
         findings += _about_offers(breakdown, policy)
@@ -86,21 +99,36 @@ def tell_node(inputs: Inputs, name: str, status: NodeStatus | None, now: float) 
     findings += [Finding("problem", Level.WARNING, problem) for problem in dict.fromkeys(problems) if problem]
     if status:
         findings += _about_agent(status, now)
-    return NodeStory(
+    return NodeExplanation(
         breakdown,
-        tenancy_of(inputs, breakdown),
+        totals_of(inputs, node, breakdown.standing),
         status.usage.production + status.usage.mid_ls if status else None,
-        sorted(ls_pods, key=lambda pod: -pod.used.cpu_milli),
+        _ls_pods(inputs.state.pods_on(name), status) if status else [],
         findings,
     )
+
+
+def _ls_pods(pods: Iterable[Pod], status: NodeStatus) -> list[LsPod]:
+    """The busiest first."""
+    by_uid = {pod.uid: pod for pod in pods if pod.qos is not QoS.BE}
+    return [
+        LsPod(
+            pod.key,
+            Usage(pod.cpu_milli, pod.memory_bytes),
+            report.usage,
+            report.throttled_percent,
+            report.cpu_pressure_percent,
+        )
+        for report in sorted(status.pods, key=lambda report: -report.usage.cpu_milli)
+        if (pod := by_uid.get(report.uid))
+    ]
 
 
 def standing_finding(
     breakdown: Breakdown, status: NodeStatus | None, policy: ColocationPolicy, now: float
 ) -> Finding:
-    cpu, memory = breakdown.cpu, breakdown.memory
-    load = f"its load is {both(cpu.load, memory.load)}, of at most {both(cpu.ceiling, memory.ceiling)}"
-    age = format_duration(round(now - status.sampled_at.timestamp())) if status else ""
+    load = load_message(breakdown)
+    age = elapsed(status.sampled_at.timestamp(), now) if status else ""
     level, remedy = Level.WARNING, ""
     match breakdown.standing:
         case Standing.OPEN:
@@ -111,7 +139,7 @@ def standing_finding(
             remedy = "it reopens when the load falls; if production alone is too much, move some of it"
         case Standing.COOLING:
             until = status.cooling_until.timestamp() if status and status.cooling_until else now
-            message = f"Closed after an eviction, for another {format_duration(max(round(until - now), 0))}"
+            message = f"Closed after an eviction, for another {elapsed(now, until)}"
             remedy = "it reopens by itself; evictCoolDownSeconds sets how soon"
         case Standing.STALE:
             limit = format_duration(policy.stale_seconds)
@@ -135,68 +163,49 @@ def standing_finding(
     return Finding("standing", level, message, remedy, breakdown.standing)
 
 
+def load_message(breakdown: Breakdown) -> str:
+    cpu, memory = breakdown.cpu, breakdown.memory
+    load, ceiling = cpu_and_memory(cpu.load, memory.load), cpu_and_memory(cpu.ceiling, memory.ceiling)
+    return f"its load is {load}, of at most {ceiling}"
+
+
 def suppression_message(suppression: SuppressionReport) -> str:
-    threshold = f", to keep the node under {suppression.threshold_percent:g}%" * bool(
-        suppression.threshold_percent
-    )
-    asked = f" as {suppression.asked_by} asks" * bool(suppression.asked_by)
-    return f"BE pods are held to {cores(suppression.be_limit_milli)} CPU between them{threshold}{asked}"
+    message = f"BE pods are held to {cores(suppression.be_limit_milli)} CPU between them"
+    if suppression.threshold_percent:
+        message += f", to keep the node under {suppression.threshold_percent:g}%"
+    if suppression.asked_by:
+        message += f" as {suppression.asked_by} asks"
+    return message
 
 
 def terms_of(breakdown: Breakdown) -> list[Term]:
-    """From capacity down to the offers."""
-    cpu, memory = _amounts(breakdown.cpu), _amounts(breakdown.memory)
-    meanings = {
-        "capacity": "",
-        "system": "used by the system, or reserved for it",
-        "requested": "by production",
-        "production": "its recent usage, with an estimate for new pods",
-        "forecast": f"its peak, by the {breakdown.method} method",
-        "reclaimable": "requested - the larger of those two",
-        "unallocated": "capacity - system - requested",
-        "ceiling": "eviction brings the node back to this",
-        "Mid wanted": "the policy's share of reclaimable and of unallocated",
-        "Mid room": "ceiling - system - production's peak, less what is kept for Batch",
-        "Mid cap": "by policy",
-        "Mid offer": "the least of those three",
-        "Mid published": "follows the offer in steps; never below bound",
-        "Mid bound": "requested by its pods",
-        "idle": "under Batch's ceiling, after the system and production",
-        "Mid claim": "the most of what Mid is offered, holds and uses",
-        "Batch cap": "by policy",
-        "Batch offer": "idle - Mid claim, up to the cap",
-        "Batch published": "follows the offer in steps; never below bound",
-        "Batch bound": "requested by its pods",
-    }
     return [
-        Term(name, cores(cpu[name]), approximate_bytes(memory[name]), text) for name, text in meanings.items()
+        Term(
+            name,
+            cores(attrgetter(field)(breakdown.cpu)),
+            approximate_bytes(attrgetter(field)(breakdown.memory)),
+            meaning.format(method=breakdown.method),
+        )
+        for name, field, meaning in _TERMS
     ]
-
-
-def _amounts(terms: Terms) -> Mapping[str, int]:
-    shared = ("capacity", "system", "requested", "production", "forecast", "reclaimable", "unallocated")
-    amounts = {name: getattr(terms, name) for name in (*shared, "ceiling", "idle")}
-    amounts |= {"Mid wanted": terms.mid_wanted, "Mid room": terms.mid_room, "Mid claim": terms.mid_claim}
-    for tier, own in (("Mid", terms.mid), ("Batch", terms.batch)):
-        amounts |= {f"{tier} {name}": getattr(own, name) for name in ("cap", "offer", "published", "bound")}
-    return amounts
 
 
 def _about_offers(breakdown: Breakdown, policy: ColocationPolicy) -> Iterator[Finding]:
     cpu, memory = breakdown.cpu, breakdown.memory
-    for tier, pair in (("Mid", (cpu.mid, memory.mid)), ("Batch", (cpu.batch, memory.batch))):
-        offers = (f"{cores(pair[0].offer)} CPU", f"{approximate_bytes(pair[1].offer)} of memory")
-        for limit in dict.fromkeys(each.limited_by for each in pair):
-            limited = " and ".join(
-                o for o, each in zip(offers, pair, strict=True) if each.limited_by is limit
-            )
+    for tier, own_cpu, own_memory in (("Mid", cpu.mid, memory.mid), ("Batch", cpu.batch, memory.batch)):
+        offers = defaultdict(list)  # by the term that limits them
+        offers[own_cpu.limited_by].append(f"{cores(own_cpu.offer)} CPU")
+        offers[own_memory.limited_by].append(f"{approximate_bytes(own_memory.offer)} of memory")
+        for limit, limited in offers.items():
             cause, remedy = _LIMITS[limit]
-            yield Finding(tier, Level.OK, f"The offer of {limited} is limited by {cause}", remedy, limit)
+            message = f"The offer of {' and '.join(limited)} is limited by {cause}"
+            yield Finding(tier, Level.OK, message, remedy, limit)
     if cpu.unknown_requests or memory.unknown_requests:
+        unknown = cpu_and_memory(cpu.unknown_requests, memory.unknown_requests)
         yield Finding(
             "forecast",
             Level.WARMING_UP,
-            f"{both(cpu.unknown_requests, memory.unknown_requests)} of requests count in full, as their "
+            f"{unknown} of requests count in full, as their "
             f"workloads have been watched for less than {format_duration(policy.profile_period_seconds)}",
             "wait, or shorten profilePeriod",
         )
@@ -208,6 +217,6 @@ def _about_agent(status: NodeStatus, now: float) -> Iterator[Finding]:
             "suppression", Level.WARNING, suppression_message(suppression), reason=suppression.reason
         )
     for each in status.evictions:
-        age = format_duration(round(now - each.at.timestamp()))
+        age = elapsed(each.at.timestamp(), now)
         message = f"{age} ago, {each.namespace}/{each.name} was {each.message}"
         yield Finding("eviction", Level.WARNING, message, reason=each.reason)

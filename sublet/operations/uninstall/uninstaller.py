@@ -1,10 +1,9 @@
-"""Carries out a removal. Each step reads what is left, so a run that was cut short is simply repeated."""
+"""Carries out an uninstall. Each step reads what is left, so a run that was cut short is simply repeated."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 from sublet.capacity.survey import FIGURES
 from sublet.cluster import installation
@@ -21,17 +20,38 @@ from sublet.model.names import NAMESPACE, SERVICE
 from sublet.model.pods import Pod
 from sublet.model.report import Phase
 from sublet.model.store import Store
-from sublet.operations.phrases import counted, some
-from sublet.operations.removal import Removal, label_of, needs_sublet, plan_removal
+from sublet.operations.concurrency import map_concurrently
+from sublet.operations.phrases import counted, name_some
+from sublet.operations.uninstall.plan import UninstallPlan, needs_sublet, plan_uninstall
 from sublet.queues.tickets import GATE
 
-T = TypeVar("T")
 Obstacles = Mapping[str, str]  # what is still waited for, and why
 
-_WRITES_AT_ONCE = 16
 _PAUSE_SECONDS = 0.5
 _REMINDER_SECONDS = 15
 _NAMESPACE_SECONDS = 60
+
+
+async def preview_uninstall(api: Api) -> UninstallPlan:
+    """Changes nothing."""
+    pods = Store[Pod]()
+    await watch_unfinished_pods(api, pods).list_once(cached=True)
+    return await _read_plan(api, pods, await installation.list_parts(api), cached=True)
+
+
+async def _read_plan(api: Api, pods: Store[Pod], parts: list[Part], *, cached: bool) -> UninstallPlan:
+    defined = {
+        part.name: await installation.count_objects(api, part)
+        for part in parts
+        if part.name in installation.USERS_DEFINITIONS
+    }
+    nodes, templates = await _nodes_with_figures(api, cached=cached), await list_templates(api, cached=cached)
+    return plan_uninstall(pods.values(), templates, nodes, parts, defined)
+
+
+async def _nodes_with_figures(api: Api, *, cached: bool) -> set[str]:
+    nodes = await list_nodes(api, cached=cached)
+    return {node.name for node in nodes if PUBLISHED_ANNOTATION in node.annotations}
 
 
 class Uninstaller:
@@ -40,35 +60,21 @@ class Uninstaller:
     def __init__(self, api: Api, say: Callable[[str], None], timeout_seconds: float, *, force: bool) -> None:
         self._api, self._say, self._timeout_seconds, self._force = api, say, timeout_seconds, force
         self._pods = Store[Pod]()
-        self._parts: list[Part] = []
 
-    @contextlib.asynccontextmanager
-    async def watching(self) -> AsyncIterator[None]:
+    async def run(self) -> None:
+        """It plans afresh, since the user may have taken long to agree."""
         watch, loops = watch_unfinished_pods(self._api, self._pods), Loops()
         await watch.list_once()
         loops.add("pods", watch.run)
         async with loops.running():
-            yield
+            parts = await installation.list_parts(self._api)
+            await self._carry_out(await _read_plan(self._api, self._pods, parts, cached=False), parts)
 
-    async def plan(self) -> Removal:
-        self._parts = await installation.list_parts(self._api)
-        if await installation.exists(self._api, OUR_NAMESPACE):
-            self._parts.append(Part("Namespace", NAMESPACE, OUR_NAMESPACE))
-        defined = {
-            part.name: await installation.count_objects(self._api, part)
-            for part in self._parts
-            if part.name in installation.USERS_DEFINITIONS
-        }
-        nodes, templates = await self._nodes_with_figures(), await list_templates(self._api)
-        return plan_removal(self._pods.values(), templates, nodes, self._parts, defined)
-
-    async def remove(self, removal: Removal) -> None:
-        doomed = [
-            part for part in self._parts if label_of(part) in removal.delete and part.path != OUR_NAMESPACE
-        ]
-        listed = {pod.uid for leaver in removal.drain if (pod := self._pods.get(leaver.pod))}
-        nodes = set(removal.nodes)
-        # Or a template that names a tier's resources would refill the nodes as fast as they are drained.
+    async def _carry_out(self, plan: UninstallPlan, parts: list[Part]) -> None:
+        doomed = [part for part in parts if part.key in plan.delete and part.path != OUR_NAMESPACE]
+        listed = {pod.uid for each in plan.drain if (pod := self._pods.get(each.pod))}
+        nodes = set(plan.nodes)
+        # Otherwise a template that names a tier's resources refills the nodes as they are drained.
         async with installation.refusing_tier_resources(self._api):
             self._say("Removing the webhooks, so that new pods are ordinary ones")
             await self._delete(part for part in doomed if part.kind.endswith("WebhookConfiguration"))
@@ -105,13 +111,13 @@ class Uninstaller:
         return [p for p in self._pods.values() if p.namespace == NAMESPACE and p.labels.get(APP_LABEL) == app]
 
     async def _drain(
-        self, listed: set[str], nodes: set[str], oust: Callable[[Api, Pod], Awaitable[Eviction]]
+        self, listed: set[str], nodes: set[str], remove: Callable[[Api, Pod], Awaitable[Eviction]]
     ) -> Obstacles:
         leaving = {p.uid: p for p in self._pods.values() if p.uid in listed or needs_sublet(p, nodes)}
         gated = [pod for pod in self._pods.values() if GATE in pod.gates and pod.uid not in leaving]
-        await _each(gated, self._ungate)
+        await map_concurrently(self._ungate, gated)
         asked = [pod for pod in leaving.values() if not pod.terminating]
-        outcomes = await _each(asked, lambda pod: oust(self._api, pod))
+        outcomes = await map_concurrently(lambda pod: remove(self._api, pod), asked)
         return {pod.key: "still terminating" for pod in leaving.values()} | {
             pod.key: "held by its disruption budget"
             for pod, outcome in zip(asked, outcomes, strict=True)
@@ -122,18 +128,15 @@ class Uninstaller:
         with contextlib.suppress(NotFound):
             await remove_gate(self._api, pod, GATE)
 
-    async def _nodes_with_figures(self) -> set[str]:
-        return {node.name for node in await list_nodes(self._api) if PUBLISHED_ANNOTATION in node.annotations}
-
     async def _withdraw_figures(self) -> None:
         async def withdraw(node: str) -> None:
             with contextlib.suppress(NotFound):
                 await publish_figures(self._api, node, dict.fromkeys(FIGURES))
 
-        await _each(await self._nodes_with_figures(), withdraw)
+        await map_concurrently(withdraw, await _nodes_with_figures(self._api, cached=False))
 
     async def _unrestored(self) -> Obstacles:
-        reports = await list_reports(self._api)
+        reports = await list_reports(self._api, cached=False)
         nodes = {node.name for node in await list_nodes(self._api)}
         starting = {pod.node: "its agent has not reported" for pod in self._own_pods(AGENT) if pod.ready}
         return {node: why for node, why in starting.items() if node not in reports} | {
@@ -158,7 +161,7 @@ class Uninstaller:
             asked = time.monotonic()
             if not (left := await obstacles()):
                 return True
-            now, named = time.monotonic(), some(f"{name} ({why})" for name, why in left.items())
+            now, named = time.monotonic(), name_some(f"{name} ({why})" for name, why in left.items())
             if now - started >= self._timeout_seconds:
                 break
             if now - reminded >= _REMINDER_SECONDS:
@@ -172,13 +175,3 @@ class Uninstaller:
             )
         self._say(f"No longer waiting for {what}: {named}")
         return False
-
-
-async def _each(items: Iterable[T], act: Callable[[T], Awaitable[object]]) -> list[object]:
-    slots = asyncio.Semaphore(_WRITES_AT_ONCE)
-
-    async def in_turn(item: T) -> object:
-        async with slots:
-            return await act(item)
-
-    return await asyncio.gather(*map(in_turn, items))

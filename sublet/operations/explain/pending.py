@@ -2,21 +2,20 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from sublet.capacity.breakdown import Breakdown, break_down
+from sublet.capacity.breakdown import Breakdown, Terms, break_down
 from sublet.capacity.inputs import Inputs
 from sublet.capacity.standing import Standing
 from sublet.model.nodes import Node
 from sublet.model.pods import Pod
 from sublet.model.policy.colocation import for_node
 from sublet.model.reasons import Reason
-from sublet.model.report import NodeStatus
+from sublet.model.report import NodeStatus, Usage
 from sublet.model.tiers import RESOURCES, Tier
+from sublet.operations.explain.node import load_message, standing_finding
 from sublet.operations.findings import Finding, Level
-from sublet.operations.node_story import standing_finding
-from sublet.operations.phrases import both, counted
-from sublet.operations.tenancy import TIER_NAMES
+from sublet.operations.phrases import TIER_NAMES, counted, cpu_and_memory
 
 # The extender's verdict on each of the inputs' nodes that it refuses.
 Judge = Callable[[Inputs, Pod, float], Mapping[str, Reason]]
@@ -31,7 +30,7 @@ _REMEDIES = {
 
 
 def roomiest(pod: Pod, nodes: Iterable[Node], same_tier: Iterable[Pod]) -> list[Node]:
-    """Of those that its selectors and tolerations allow."""
+    """The few nodes with the most room for the pod, of those that its selectors and tolerations allow."""
     bound: dict[str, Counter[str]] = defaultdict(Counter)
     for other in same_tier:
         bound[other.node].update(other.requests)
@@ -49,7 +48,7 @@ def about_room(
     pod: Pod, nodes_in_all: int, inputs: Inputs, reports: Mapping[str, NodeStatus], judge: Judge, now: float
 ) -> Iterator[Finding]:
     """`inputs` holds the `roomiest` nodes."""
-    nodes: Sequence[Node] = list(inputs.state.nodes.values())
+    nodes = list(inputs.state.nodes.values())
     if not nodes:
         message = (
             f"Of {counted(nodes_in_all, 'node')}, none is ready and allowed by its selectors and tolerations"
@@ -59,12 +58,10 @@ def about_room(
     refusals = judge(inputs, pod, now)
     for node, breakdown in zip(nodes, break_down(inputs, nodes, now), strict=True):
         reason, topic = refusals.get(node.name), f"on {node.name}"
-        if isinstance(reason, Standing) or (
-            reason and breakdown.standing is Standing.UNMANAGED and not _free(pod, breakdown)[0]
-        ):
-            closed = standing_finding(
-                breakdown, reports.get(node.name), for_node(inputs.colocation.scoped, node), now
-            )
+        offers_nothing = breakdown.standing is Standing.UNMANAGED and not _free(pod, breakdown).cpu_milli
+        if isinstance(reason, Standing) or (reason and offers_nothing):
+            policy = for_node(inputs.colocation.scoped, node)
+            closed = standing_finding(breakdown, reports.get(node.name), policy, now)
             yield Finding(topic, Level.WARNING, closed.message, closed.remedy, closed.reason)
         elif reason:
             remedy = _REMEDIES.get(reason, _SHORT).format(node=node.name)
@@ -74,18 +71,21 @@ def about_room(
             yield Finding(topic, Level.OK, f"Sublet would let it run. {_numbers(pod, breakdown)}", remedy)
 
 
-def _free(pod: Pod, breakdown: Breakdown) -> list[int]:
-    ours = breakdown.standing is not Standing.UNMANAGED
-    tiers = [
-        terms.mid if pod.tier is Tier.MID else terms.batch for terms in (breakdown.cpu, breakdown.memory)
-    ]
-    return [max((min(t.offer, t.published) if ours else t.published) - t.bound, 0) for t in tiers]
+def _free(pod: Pod, breakdown: Breakdown) -> Usage:
+    """What is left of the offer to the pod's tier."""
+
+    def left(terms: Terms) -> int:
+        tier = terms.mid if pod.tier is Tier.MID else terms.batch
+        is_managed = breakdown.standing is not Standing.UNMANAGED
+        return max((min(tier.offer, tier.published) if is_managed else tier.published) - tier.bound, 0)
+
+    return Usage(left(breakdown.cpu), left(breakdown.memory))
 
 
 def _numbers(pod: Pod, breakdown: Breakdown) -> str:
-    cpu, memory = breakdown.cpu, breakdown.memory
-    load = f"the load is {both(cpu.load, memory.load)}, of at most {both(cpu.ceiling, memory.ceiling)}"
-    wanted = f"It needs {both(pod.cpu_milli, pod.memory_bytes)}"
-    if pod.tier is Tier.FREE:
-        return f"{wanted}; {load}"
-    return f"{wanted}; {both(*_free(pod, breakdown))} of the {TIER_NAMES[pod.tier]} offer is free, and {load}"
+    needs = f"It needs {cpu_and_memory(pod.cpu_milli, pod.memory_bytes)}"
+    if pod.tier is not Tier.FREE:
+        free = _free(pod, breakdown)
+        amounts = cpu_and_memory(free.cpu_milli, free.memory_bytes)
+        needs += f"; {amounts} of the {TIER_NAMES[pod.tier]} offer is free"
+    return f"{needs}. As for the node, {load_message(breakdown)}"

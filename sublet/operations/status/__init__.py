@@ -1,0 +1,1 @@
+"""What the status page is drawn from, kept up by each replica."""

@@ -1,0 +1,1 @@
+"""Removing Sublet. `plan` decides what goes; `uninstaller` carries that out."""
