@@ -1,4 +1,4 @@
-"""What pods ask of the agent. Tenants write these, so each is read here and bounded where it is used."""
+"""What pods ask of the agent. Anyone can write these, so each is read here and bounded where it is used."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from sublet.model.policy.thresholds import SuppressPolicy
 
 PREFIX = "scheduling.koordinator.sh/"
 BURST_ANNOTATION = "koordinator.sh/cpuBurst"
-_LONGEST = 512
+_LONGEST_VALUE = 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,9 @@ _NOTHING = Annotations()
 def annotations_of(pod: Pod) -> Annotations:
     if _READERS.keys().isdisjoint(pod.annotations):
         return _NOTHING
-    return _read(tuple((key, pod.annotations[key][:_LONGEST]) for key in _READERS if key in pod.annotations))
+    return _read(
+        tuple((key, pod.annotations[key][:_LONGEST_VALUE]) for key in _READERS if key in pod.annotations)
+    )
 
 
 def burst_mode(pod: Pod, policy: BurstPolicy) -> BurstMode:

@@ -16,6 +16,7 @@ from agent.enforcement.journal import Journal
 from agent.enforcement.reconciler import Reconciler
 from agent.enforcement.writer import Writer
 from agent.eviction.evictor import Evictor
+from agent.eviction.load import LoadGauge
 from agent.history import History
 from agent.kernel.host import Host
 from agent.meter import Meter
@@ -36,7 +37,7 @@ log = structlog.get_logger()
 
 _PODS_SAMPLED_PER_SECOND = 50
 _LONGEST_SAMPLE_SECONDS = 5
-_GUARD_SECONDS = 0.5
+_EVICTION_SECONDS = 0.5
 _SNAPSHOT_SECONDS = 5
 _CHECKPOINT_SECONDS = 300
 
@@ -58,66 +59,67 @@ class Agent:
         reconciler = Reconciler(host, view, writer, events)
         meter = Meter(host)
         suppressor = Suppressor(host, view, reconciler, meter, events)
-        evictor = Evictor(api_for_writes, host, view, reconciler, writer, meter, suppressor, events)
+        gauge = LoadGauge(host, view, reconciler, meter, suppressor)
+        evictor = Evictor(api_for_writes, host, view, reconciler, gauge, events)
         history = History(options.state_dir, persist=not options.dry_run)
         self.status = Status(host, view, reconciler, meter, suppressor, evictor, history)
         self._reporter = Reporter(api, self.status)
-        self._news = asyncio.Event()
-        self._said: tuple[str, ...] = ()
+        self._report_now = asyncio.Event()
+        self._known_problems: tuple[str, ...] = ()
         self._checkpoint_due = -math.inf
 
         self.loops = Loops()
         self.loops.add("reconciler", reconciler.run)
         self.loops.add("sweep", every(1, reconciler.sweep))
-        self.loops.add("meter", self._meter)
+        self.loops.add("meter", self._sample)
         self.loops.add("suppressor", suppressor.run)
-        self.loops.add("evictor", every(_GUARD_SECONDS, self._guard))
+        self.loops.add("evictor", every(_EVICTION_SECONDS, self._evict))
         self.loops.add("events", events.run)
         if not options.dry_run:
-            self.loops.add("reporter", every(1, self._reporter.step, self._news))
+            self.loops.add("reporter", every(1, self._reporter.step, self._report_now))
             self.loops.add("state", every(_SNAPSHOT_SECONDS, self.save))
 
     async def save(self, *, stopping: bool = False) -> None:
+        """Keep the state directory up to date or, once an uninstall has restored the node, empty it."""
         status, now = self.status, time.monotonic()
         try:
             if status.view.restoring:
                 if status.reconciler.phase is Phase.RESTORED:
-                    status.history.discard()
                     state_dir.clear(self._options.state_dir)
                 return
             await status.view.save()
             if stopping or now >= self._checkpoint_due:
                 await asyncio.to_thread(status.history.checkpoint)
-                self._checkpoint_due, status.disk_problem = now + _CHECKPOINT_SECONDS, None
+                self._checkpoint_due = now + _CHECKPOINT_SECONDS
+            status.disk_problem = None
         except OSError as error:
-            status.disk_problem = state_dir.complaint(self._options.state_dir, error)
+            status.disk_problem = state_dir.write_problem(self._options.state_dir, error)
 
-    async def _meter(self) -> None:
-        status, reconciler = self.status, self.status.reconciler
+    async def _sample(self) -> None:
+        status, view, reconciler = self.status, self.status.view, self.status.reconciler
         while True:
             if sample := status.meter.sample(reconciler.pods.values()):
-                status.history.observe(sample, status.view.colocation)
+                status.history.observe(sample, view.colocation)
                 self._reporter.observe(sample)
-                reconciler.set_burst_factors(
-                    next_burst_factors(
-                        reconciler.burst_factors, sample, status.host.cpu_milli, status.view.burst
-                    )
+                factors = next_burst_factors(
+                    reconciler.burst_factors, sample, status.host.cpu_milli, view.burst
                 )
-            self._say_new_problems()
+                reconciler.set_burst_factors(factors)
+            self._record_new_problems()
             seconds = len(reconciler.pods) / _PODS_SAMPLED_PER_SECOND if sample else 1
             await asyncio.sleep(min(max(seconds, 1), _LONGEST_SAMPLE_SECONDS))
 
-    async def _guard(self) -> None:
+    async def _evict(self) -> None:
         evictor = self.status.evictor
-        before = len(evictor.pressure.sustained), evictor.cooling_until
+        before = evictor.pressure.reasons, evictor.cooling_until
         await evictor.step()
-        if before != (len(evictor.pressure.sustained), evictor.cooling_until):
-            self._news.set()
+        if before != (evictor.pressure.reasons, evictor.cooling_until):
+            self._report_now.set()
 
-    def _say_new_problems(self) -> None:
-        said, self._said = self._said, self.status.problems()
-        for problem in self._said:
-            if problem not in said:
+    def _record_new_problems(self) -> None:
+        known, self._known_problems = self._known_problems, self.status.problems()
+        for problem in self._known_problems:
+            if problem not in known:
                 self._events.record(
                     Subject.node(self._options.node_name), AgentReason.PROBLEM, problem, warning=True
                 )

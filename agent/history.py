@@ -1,11 +1,11 @@
 """The node's usage history, and the checkpoint that carries it through a restart."""
 
-import os
 import threading
 from pathlib import Path
 
 import structlog
 
+from agent.state_dir import DAMAGED_HISTORY, HISTORY, write_atomically
 from sublet.capacity.recorder import Recorder
 from sublet.model.history import Summary
 from sublet.model.policy.colocation import ColocationPolicy
@@ -19,7 +19,7 @@ class History:
 
     def __init__(self, state_dir: Path, *, persist: bool) -> None:
         self.problems: list[str] = []
-        self._file = state_dir / "history.checkpoint"
+        self._file = state_dir / HISTORY
         self._persist = persist
         self._recorder = self._restore()
         self._lock = threading.Lock()  # `checkpoint` runs in a thread
@@ -43,22 +43,7 @@ class History:
             return
         with self._lock:
             content = self._recorder.dump()
-        self._file.parent.mkdir(parents=True, exist_ok=True)
-        unfinished = self._file.with_suffix(".new")
-        try:
-            with unfinished.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())  # unlike the agent's other state, this must outlive a host crash
-            unfinished.replace(self._file)
-        finally:
-            unfinished.unlink(missing_ok=True)
-
-    def discard(self) -> None:
-        """Leave nothing on the node."""
-        if self._persist:
-            for suffix in (".checkpoint", ".new", ".damaged"):
-                self._file.with_suffix(suffix).unlink(missing_ok=True)
+        write_atomically(self._file, content, durable=True)
 
     def _restore(self) -> Recorder:
         try:
@@ -75,6 +60,7 @@ class History:
         if not self._persist:
             return "it is left as it is"
         try:
-            return f"it is set aside as {self._file.replace(self._file.with_suffix('.damaged')).name}"
+            self._file.replace(self._file.with_name(DAMAGED_HISTORY))
         except OSError as error:
             return f"it cannot be set aside ({error.strerror})"
+        return f"it is set aside as {DAMAGED_HISTORY}"

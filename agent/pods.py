@@ -38,6 +38,8 @@ _DEFAULT_GRACE_SECONDS = 30
 
 
 class BoundPod(Struct, frozen=True):
+    """What the API says of a pod that is bound to this node."""
+
     pod: Pod
     cgroup_uid: str
     container_names: Mapping[str, str]  # by the runtime's id
@@ -81,7 +83,7 @@ def _by_its_ledger(pod: Pod) -> Pod:
 def _pod_limits(pod: Pod) -> Amounts:
     """Kubernetes takes no tier names in `spec.resources`, so admission leaves those limits in its record.
 
-    A tenant can forge the record, which is why it can only lower a limit.
+    A pod's author can forge the record, which is why it can only lower a limit.
     """
     if pod.tier not in TRANSLATED_TIERS:
         return pod.footprint.limits
@@ -98,10 +100,12 @@ def _pod_limits(pod: Pod) -> Amounts:
 
 @dataclass(frozen=True, slots=True)
 class RunningPod:
+    """A bound pod that has a cgroup."""
+
     pod: Pod
     bound: BoundPod
     group: PodGroup
-    named: Mapping[str, Container]  # by cgroup
+    named: Mapping[str, Container]  # the containers whose cgroups are known, by cgroup
     unnamed: tuple[str, ...]  # the sandbox's cgroup, and those of containers that are just starting
     deleted: bool  # gone from the API, and still running
 

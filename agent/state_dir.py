@@ -1,17 +1,26 @@
-"""Files in the state directory."""
+"""The files that the agent keeps on its node: their names, and how they are written and removed."""
 
 import contextlib
+import os
 from pathlib import Path
 
+SNAPSHOT = "snapshot.json"
 JOURNAL = "claims"
+HISTORY = "history.checkpoint"
+DAMAGED_HISTORY = "history.damaged"
+_DRAFT = ".draft"
 
 
-def write_atomically(file: Path, content: bytes) -> None:
-    """Safe against a crash of the agent. One of the host also empties the cgroups that these describe."""
-    draft = file.with_suffix(".draft")
+def write_atomically(file: Path, content: bytes, *, durable: bool = False) -> None:
+    """The file holds the old content or the new, through a crash of the agent or, if `durable`, the host."""
+    draft = file.with_suffix(_DRAFT)
     file.parent.mkdir(parents=True, exist_ok=True)
     try:
-        draft.write_bytes(content)
+        with draft.open("wb") as output:
+            output.write(content)
+            if durable:
+                output.flush()
+                os.fsync(output.fileno())
         draft.replace(file)
     except OSError:
         remove(draft)
@@ -23,14 +32,17 @@ def remove(file: Path) -> None:
         file.unlink()
 
 
-def complaint(state_dir: Path, error: OSError) -> str:
+def write_problem(state_dir: Path, error: OSError) -> str:
     return f"cannot write to {state_dir}: {error.strerror}; the agent works on from memory, but make room"
 
 
 def clear(state_dir: Path) -> None:
     """Only our own files: the directory may be anyone's."""
-    for pattern in ("snapshot.*", f"{JOURNAL}/*"):
-        for file in state_dir.glob(pattern):
-            remove(file)
+    for file in (
+        *(state_dir / name for name in (SNAPSHOT, HISTORY, DAMAGED_HISTORY)),
+        *state_dir.glob(f"{JOURNAL}/*"),
+    ):
+        remove(file)
+        remove(file.with_suffix(_DRAFT))
     with contextlib.suppress(FileNotFoundError):
         (state_dir / JOURNAL).rmdir()

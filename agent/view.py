@@ -1,23 +1,22 @@
-"""The node, its pods and its policy as last seen. A copy on disk lets the agent start without the API."""
+"""The node, its pods and its policy as the API server last told of them."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import msgspec
 import structlog
-from msgspec import Raw
 
 from agent.pods import BoundPod, read_bound_pod
-from agent.state_dir import complaint, write_atomically
+from agent.snapshot import Snapshot, read_snapshot, write_snapshot
+from agent.state_dir import SNAPSHOT
 from sublet.cluster.api import Api
 from sublet.cluster.policy import POLICY_KEY, watch_policy
 from sublet.cluster.residents import watch_node, watch_pods_on
 from sublet.model.errors import SubletError, quoted
 from sublet.model.nodes import Node, read_node
-from sublet.model.objects import ConfigMap, NodeObject, PodObject
+from sublet.model.objects import ConfigMap, NodeObject
 from sublet.model.policy import colocation
 from sublet.model.policy.burst import BURST
 from sublet.model.policy.qos import QOS
@@ -30,13 +29,6 @@ from sublet.model.tiers import MEMORY
 log = structlog.get_logger()
 
 _API_PATIENCE_SECONDS = 5
-
-
-class _Snapshot(msgspec.Struct):
-    version: Literal[1]
-    node: NodeObject
-    pods: list[Raw]
-    policy: dict[str, str]  # the last good text of each key
 
 
 class View:
@@ -58,9 +50,8 @@ class View:
             watch_pods_on(api, node_name, self._pods, read_bound_pod),
             watch_policy(api, self._config),
         )
-        self._file = state_dir / "snapshot.json"
+        self._file = state_dir / SNAPSHOT
         self._unsaved = False
-        self._disk_problem: str | None = None
 
     @property
     def restore_cause(self) -> str | None:
@@ -72,17 +63,16 @@ class View:
 
     @property
     def reserved_bytes(self) -> int:
+        """The memory that the kubelet keeps from the pods."""
         return self.node.capacity.get(MEMORY, 0) - self.node.allocatable.get(MEMORY, 0)
 
     @property
     def problems(self) -> list[str]:
-        return [
-            problem for problem in (*(each.problem for each in self._policies), self._disk_problem) if problem
-        ]
+        return [each.problem for each in self._policies if each.problem]
 
     async def start(self) -> None:
         """Wait for the running watches; if the API server is silent and there is a snapshot, go by that."""
-        snapshot = self._load()
+        snapshot = read_snapshot(self._file, self.node_name)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_API_PATIENCE_SECONDS if snapshot else None):
                 for watch in self.watches:
@@ -98,34 +88,21 @@ class View:
         self._pods.listen(self._pod_changed)
 
     async def save(self) -> None:
+        """Write the snapshot, if anything has changed. Raises OSError."""
         node = self._nodes.get(self.node_name)
         if not self._unsaved or node is None:
             return
-        self._unsaved, self._disk_problem = False, None
-        pods = [Raw(bound.source) for bound in self._pods.values()]
+        self._unsaved = False
         policy = {each.section.key: each.good_text for each in self._policies}
         try:
-            content = msgspec.json.encode(_Snapshot(1, node, pods, policy))
-            await asyncio.to_thread(write_atomically, self._file, content)
-        except OSError as error:
-            self._unsaved = True
-            self._disk_problem = complaint(self._file.parent, error)
-
-    def _load(self) -> _Snapshot | None:
-        try:
-            snapshot = msgspec.json.decode(self._file.read_bytes(), type=_Snapshot)
-            for pod in snapshot.pods:
-                read_bound_pod(msgspec.json.decode(pod, type=PodObject))
-        except FileNotFoundError:
-            return None
-        except (OSError, msgspec.DecodeError, SubletError) as error:
-            log.warning(
-                "snapshot unreadable; waiting for the API server", file=str(self._file), cause=str(error)
+            await asyncio.to_thread(
+                write_snapshot, self._file, Snapshot(node, [*self._pods.values()], policy)
             )
-            return None
-        return snapshot if snapshot.node.metadata.name == self.node_name else None
+        except OSError:
+            self._unsaved = True
+            raise
 
-    def _fill_from(self, snapshot: _Snapshot) -> None:
+    def _fill_from(self, snapshot: Snapshot) -> None:
         for policy in self._policies:
             policy.update(snapshot.policy)
         nodes_synced, pods_synced, config_synced = (watch.synced.is_set() for watch in self.watches)
@@ -135,8 +112,7 @@ class View:
             self._config.put(POLICY_KEY, ConfigMap(data=snapshot.policy))
         if not pods_synced:
             log.warning("no answer from the API server; going by the snapshot", pods=len(snapshot.pods))
-            for raw in snapshot.pods:
-                bound = read_bound_pod(msgspec.json.decode(raw, type=PodObject))
+            for bound in snapshot.pods:
                 if bound.pod.key not in self._pods:
                     self._pods.put(bound.pod.key, bound)
 

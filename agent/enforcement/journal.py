@@ -7,7 +7,7 @@ import msgspec
 import structlog
 
 from agent.kernel.knobs import Knob
-from agent.state_dir import complaint, remove, write_atomically
+from agent.state_dir import remove, write_atomically, write_problem
 
 Slot = tuple[str, Knob]  # a cgroup's knob
 
@@ -20,7 +20,11 @@ class _Entry(msgspec.Struct):
 
 
 class Journal:
-    """One small file for each pod. With a full disk it carries on in memory, and catches up later."""
+    """One small file for each owner, which is a pod's UID or the name for the groups above the pods.
+
+    With a full disk it carries on in memory, and catches up later. Nothing is synced: a crash of the host
+    also empties the cgroups.
+    """
 
     def __init__(self, directory: Path | None) -> None:
         self.slots: dict[str, frozenset[Slot]] = {}  # by owner
@@ -59,7 +63,7 @@ class Journal:
                 remove(file)
         except OSError as error:
             self._unsaved.add(owner)
-            self.problem = complaint(self._directory.parent, error)
+            self.problem = write_problem(self._directory.parent, error)
             return False
         self._unsaved.discard(owner)
         if not self._unsaved:

@@ -1,6 +1,7 @@
-"""Keeps every pod's cgroups as planned: at once on any news, and by a slow sweep in case some was missed."""
+"""Keeps every pod's cgroups as planned: at once on any change, and by a slow sweep in case one was missed."""
 
 import asyncio
+import errno
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -23,12 +24,15 @@ from sublet.model.report import FeatureStatus, Phase, Support
 
 _GROUPS = "qos-groups"  # the owner, in the journal, of the cgroups above the pods
 _SWEEP_STEPS = 30
-_PODS_PER_PASS = 8
+_BACKLOG_PER_PASS = 8  # so that a change of policy does not hold up a new container
 _PAUSE_SECONDS = 0.01  # lets a burst of events become one pass
 _ATTEMPTS_BEFORE_REPORTING = 3
+_ATTEMPTS_BEFORE_EVICTING = 5
 
 
 class Reconciler:
+    """Each pass takes the pods that have changed, plans their values, and hands those to the writer."""
+
     def __init__(self, host: Host, view: View, writer: Writer, events: Events) -> None:
         self.pods: dict[str, RunningPod] = {}  # by the UID in their cgroups' names
         self.revision = 0  # rises whenever they or the policy change
@@ -48,7 +52,7 @@ class Reconciler:
         self._unswept: list[str] = []
         self._replan_due = True
         self._wake = asyncio.Event()
-        view.on_pod, view.on_policy = lambda uid: self._hurry([uid]), self._policy_changed
+        view.on_pod, view.on_policy = lambda uid: self._enqueue([uid]), self._policy_changed
         self._rescan()
         self._urgent.update(host.tree.pods)
         self._pass()
@@ -76,33 +80,44 @@ class Reconciler:
         ]
         return [*filter(None, others), *self.cpusets.problems, *sorted(refused), *unrestored]
 
+    @property
+    def over_memory_limit(self) -> set[str]:
+        """The pods whose memory limit v1 will not set, because they exceed it already. v2 would kill."""
+        return {
+            failure.owner
+            for (_, knob), failure in self._writer.failures.items()
+            if knob is Knob.MEMORY_MAX
+            and failure.errno == errno.EBUSY
+            and failure.attempts >= _ATTEMPTS_BEFORE_EVICTING
+        }
+
     def can_narrow_cpus(self) -> bool:
         return not (self._obstacles[Knob.CPUSET] or self.cpusets.obstacle)
 
     def suppress(self, quotas: Mapping[str, int], cpu_count: int | None) -> None:
         """Give BE pods these quotas, or this many CPUs, before returning."""
-        before, self.quotas = self.quotas, quotas
-        moved = self.cpusets.narrow_be(cpu_count)
-        for uid, each in self.pods.items():
-            if each.best_effort and (moved or before.get(each.pod.uid) != quotas.get(each.pod.uid)):
-                self._converge(uid, changes_only=True)
+        changed, self.quotas = _differing(self.quotas, quotas), quotas
+        if self.cpusets.narrow_be(cpu_count):
+            changed |= {uid for uid, each in self.pods.items() if each.best_effort}
+        for uid in changed:
+            self._converge(uid, changes_only=True)
 
-    def burst_factor(self, burst_factors: Mapping[str, float]) -> None:
-        changed = {uid for uid, _ in self.burst_factors.items() ^ burst_factors.items()}
+    def set_burst_factors(self, burst_factors: Mapping[str, float]) -> None:
+        changed = _differing(self.burst_factors, burst_factors)
         self.burst_factors = burst_factors
         self._backlog.update(uid for uid, each in self.pods.items() if each.pod.uid in changed)
-        self._hurry(())
+        self._wake_if_due()
 
     async def run(self) -> None:
         loop, descriptor = asyncio.get_running_loop(), self._host.tree.inotify.descriptor
-        loop.add_reader(descriptor, self._wake_for_news, loop, descriptor)
+        loop.add_reader(descriptor, self._tree_changed, loop, descriptor)
         try:
             while True:
                 await self._wake.wait()
                 self._wake.clear()
                 self._pass()
                 await asyncio.sleep(_PAUSE_SECONDS)
-                loop.add_reader(descriptor, self._wake_for_news, loop, descriptor)
+                loop.add_reader(descriptor, self._tree_changed, loop, descriptor)
         finally:
             loop.remove_reader(descriptor)
 
@@ -115,14 +130,17 @@ class Reconciler:
         due, self._unswept = self._unswept[:count], self._unswept[count:]
         self._writer.journal.catch_up()
         self._replan_due = True
-        self._hurry([*due, *(failure.owner for failure in self._writer.failures.values())])
+        self._enqueue([*due, *(failure.owner for failure in self._writer.failures.values())])
 
-    def _wake_for_news(self, loop: asyncio.AbstractEventLoop, descriptor: int) -> None:
+    def _tree_changed(self, loop: asyncio.AbstractEventLoop, descriptor: int) -> None:
         loop.remove_reader(descriptor)  # it stays readable until the pass has drained it
         self._wake.set()
 
-    def _hurry(self, uids: Iterable[str]) -> None:
+    def _enqueue(self, uids: Iterable[str]) -> None:
         self._urgent.update(uid for uid in uids if uid != _GROUPS)
+        self._wake_if_due()
+
+    def _wake_if_due(self) -> None:
         if self._urgent or self._backlog or self._replan_due or self._writer.postponed:
             self._wake.set()
 
@@ -143,13 +161,13 @@ class Reconciler:
             self._refresh(uid)
         if urgent or self._replan_due:
             self._replan()
-        for uid in (*urgent, *islice(self._backlog - urgent, _PODS_PER_PASS)):
+        for uid in (*urgent, *islice(self._backlog - urgent, _BACKLOG_PER_PASS)):
             self._backlog.discard(uid)
             self._converge(uid)
         written = {(cgroup, KNOB_OF_FILE[file]) for cgroup, file in changes.written if file in KNOB_OF_FILE}
         for slot in written | self._writer.postponed:
             self._writer.repair(slot)
-        self._hurry(())
+        self._wake_if_due()
 
     def _refresh(self, uid: str) -> None:
         """Join what the API and the tree say of one pod. A force-deleted pod stays until its cgroup goes."""
@@ -173,6 +191,7 @@ class Reconciler:
                 self._events.record(Subject.pod(after.pod), AgentReason.BAD_ANNOTATION, mistake, warning=True)
 
     def _replan(self) -> None:
+        """Work out what is the same for every pod, and set the groups above them."""
         view, running_pods = self._view, self.pods.values()
         self._replan_due = False
         self.features = feature_statuses(
@@ -192,13 +211,16 @@ class Reconciler:
             self.rules = rules
             self.revision += 1
             self._backlog.update(self.pods)
-            suppressing, narrowed = Feature.SUPPRESSION in rules.active, self.cpusets.be_cpus
-            self.quotas = self.quotas if suppressing else {}
-            self.cpusets.narrow_be(
-                len(narrowed) if narrowed and suppressing and self.can_narrow_cpus() else None
-            )
+            self._refit_suppression()
         self._converge_resctrl()
         self._writer.converge(_GROUPS, *plan_groups(running_pods, rules, self._host.layout))
+
+    def _refit_suppression(self) -> None:
+        """New rules may have turned it off, or pinned the CPUs that it left to BE pods."""
+        suppressing, cpus = Feature.SUPPRESSION in self.rules.active, self.cpusets.be_cpus
+        if not suppressing:
+            self.quotas = {}
+        self.cpusets.narrow_be(len(cpus) if cpus and suppressing and self.can_narrow_cpus() else None)
 
     def _converge_resctrl(self) -> None:
         self._resctrl_problem = None
@@ -218,3 +240,7 @@ class Reconciler:
 
     def _name_of(self, owner: str) -> str:
         return f"pod {self.pods[owner].pod.key}" if owner in self.pods else owner
+
+
+def _differing(before: Mapping[str, float], after: Mapping[str, float]) -> set[str]:
+    return {uid for uid, _ in before.items() ^ after.items()}

@@ -33,21 +33,26 @@ class Writer:
         self.failures: dict[Slot, FailedWrite] = {}
         self._knobs = knobs
         self._settled: dict[Slot, Value] = {}  # wanted, and either last seen in the kernel or postponed
-        self._sightings: dict[Slot, tuple[str, float]] = {}  # another's value, and since when it is seen
-        self._slots: dict[str, set[Slot]] = {}  # by owner, to drop the three above with it
+        self._foreign: dict[
+            Slot, tuple[str, float]
+        ] = {}  # what another has written, and when we first saw it
+        self._slots: dict[str, set[Slot]] = {}  # by owner, so that its entries above go when it does
 
     @property
     def postponed(self) -> set[Slot]:
         """Those to `repair` again in a moment."""
-        return self._sightings.keys() & self._settled.keys()
+        return self._foreign.keys() & self._settled.keys()
 
     def converge(self, owner: str, wanted: Plan, stock: Plan, *, changes_only: bool = False) -> None:
-        """`stock` covers every cgroup that the owner has now."""
+        """`stock` is what there would be without us, for every cgroup that the owner has now.
+
+        With `changes_only`, a value that the kernel was last seen to hold is not read again.
+        """
         targets = {(cgroup, knob): value for cgroup in wanted for knob, value in wanted[cgroup].items()}
         ours = {(c, knob) for (c, knob), value in targets.items() if value != stock[c].get(knob, _UNSET)}
         claimed = {(c, knob) for c, knob in self.journal.slots.get(owner, ()) if knob in stock.get(c, ())}
         undoing = {(c, knob): stock[c][knob] for c, knob in claimed - targets.keys()}
-        # On disk before it is in the kernel, and until it has left the kernel.
+        # A claim is on disk before its value is in the kernel, and until that value is undone.
         self.journal.claim(owner, frozenset(claimed | ours))
 
         work = targets | undoing
@@ -77,9 +82,10 @@ class Writer:
             self._set(slot, self._settled[slot])
 
     def _keep(self, owner: str, kept: set[Slot], known: set[Slot]) -> None:
+        """Forget what is known of the owner's other slots."""
         for slot in known - kept:
             self._settled.pop(slot, None)
-            self._sightings.pop(slot, None)
+            self._foreign.pop(slot, None)
             self.failures.pop(slot, None)
         self._slots[owner] = kept
         if not kept:
@@ -90,11 +96,12 @@ class Writer:
         if not self._knobs.is_read_back(slot[1]):
             return False
         held, now = self._knobs.read(*slot), time.monotonic()
-        if slot not in self._sightings or self._sightings[slot][0] != held:
-            self._sightings[slot] = held, now
-        return now - self._sightings[slot][1] < _READ_BACK_SECONDS
+        if slot not in self._foreign or self._foreign[slot][0] != held:
+            self._foreign[slot] = held, now
+        return now - self._foreign[slot][1] < _READ_BACK_SECONDS
 
     def _set(self, slot: Slot, value: Value, *, undoing: bool = False) -> OSError | None:
+        """Write the value unless the kernel holds it already. Returns the kernel's refusal, if any."""
         cgroup, knob = slot
         unchanged = self._settled.pop(slot, _UNSET) == value
         try:
@@ -102,7 +109,7 @@ class Writer:
                 if not unchanged and not self._knobs.holds(cgroup, knob, value):
                     log.info("would write", cgroup=cgroup, knob=knob.value, value=str(value))
             elif not self._knobs.holds(cgroup, knob, value):
-                if unchanged and slot not in self._sightings:
+                if unchanged and slot not in self._foreign:
                     DRIFT.labels(knob).inc()
                 if not undoing and self._may_yet_be_read_back(slot):
                     self._settled[slot] = value
@@ -113,7 +120,7 @@ class Writer:
                 if not self._knobs.holds(cgroup, knob, value):
                     return OSError(None, "it reads back as something else")
             self._settled[slot] = value
-            self._sightings.pop(slot, None)
+            self._foreign.pop(slot, None)
         except FileNotFoundError:
             pass  # not made yet, or just removed; the tree will tell
         except OSError as error:

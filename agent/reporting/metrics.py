@@ -20,6 +20,7 @@ _CLASSES: dict[str, list[str]] = {
     "batch": [Tier.BATCH, QoS.BE],
     "free": [Tier.FREE, QoS.BE],
 }
+# In the order of the values that `_pods` lists. The last four are for tier pods only.
 _POD_GAUGES = {
     "sublet_pod_cpu_usage_cores": "CPU in use",
     "sublet_pod_memory_working_set_bytes": "Memory in use, without the inactive page cache",
@@ -54,9 +55,8 @@ class NodeCollector(Collector):
         for name, feature in status.features().items():
             features.add_metric([name, feature.state], 1)
         hot = GaugeMetricFamily("sublet_agent_hot", "1 under a sustained shortage", labels=["reason"])
-        sustained = {shortage.reason for shortage in status.evictor.pressure.sustained}
         for reason in PressureReason:
-            hot.add_metric([reason], reason in sustained)
+            hot.add_metric([reason], reason in status.evictor.pressure.reasons)
         yield from (phase, features, hot)
         yield GaugeMetricFamily(
             "sublet_agent_problems", "Problems in the node's report", len(status.problems())
@@ -94,6 +94,8 @@ class NodeCollector(Collector):
         idle_milli = max(self._status.host.cpu_milli - usage.total.cpu_milli, 0)
         be_milli = (usage.mid_be + usage.batch + usage.free).cpu_milli
         for running, sample in self._status.measured():
+            if running.deleted:  # its successor may have its name, and the two would be one series
+                continue
             pod = running.pod
             values = [
                 sample.usage.cpu_milli / 1000,
@@ -106,8 +108,7 @@ class NodeCollector(Collector):
                 values += self._tier_values(
                     running, sample, idle_milli + (0 if running.best_effort else be_milli)
                 )
-            # A deleted pod's successor may have its name, and the two would be one series.
-            for gauge, value in zip(gauges, () if running.deleted else values, strict=False):
+            for gauge, value in zip(gauges, values, strict=False):
                 if value is not None:
                     gauge.add_metric([pod.namespace, pod.name, pod.tier, pod.qos], value)
         yield from gauges

@@ -24,7 +24,8 @@ _RETRY_SECONDS = (1, 5)
 class Reporter:
     def __init__(self, api: Api, status: Status) -> None:
         self._api, self._status = api, status
-        self._reported: object = None
+        self._resumed = False
+        self._reported_news: object = None
         self._suppressed = False
         self._reported_at = self._retry_at = -math.inf
         self._jitter = 1.0
@@ -41,34 +42,31 @@ class Reporter:
         if status.meter.latest is None or now < self._retry_at:
             return
         try:
-            if self._reported is None:
-                await self._inherit()
+            if not self._resumed:
+                await self._resume()
             if self._is_due(now):
                 await self._report(status.meter.latest, now)
         except ApiError as error:
             log.warning("report not written", cause=str(error))
             self._retry_at = time.monotonic() + random.uniform(*_RETRY_SECONDS)
 
-    async def _inherit(self) -> None:
-        """A restart must not reopen a node that is cooling down."""
-        evictor = self._status.evictor
+    async def _resume(self) -> None:
         with contextlib.suppress(msgspec.ValidationError):  # another version's, which is simply replaced
-            last = await read_report(self._api, self._status.view.node_name)
-            if last is not None and not evictor.recent:
-                evictor.recent.extend(last.evictions)
-                if last.cooling_until and last.cooling_until > datetime.now(UTC):
-                    evictor.cooling_until = last.cooling_until
+            if last := await read_report(self._api, self._status.view.node_name):
+                self._status.evictor.resume(last)
+        self._resumed = True
 
     def _news(self) -> object:
+        """The parts of the report that cannot wait for the heartbeat."""
         status, evictor = self._status, self._status.evictor
-        hot = [shortage.reason for shortage in evictor.pressure.sustained]
-        return status.reconciler.phase, hot, evictor.cooling_until, status.features(), status.problems()
+        closed_by = evictor.pressure.reasons, evictor.cooling_until
+        return status.reconciler.phase, closed_by, status.features(), status.problems()
 
     def _is_due(self, now: float) -> bool:
         status, age = self._status, now - self._reported_at
         suppression_changed = self._suppressed != (status.suppressor.report is not None)
         return (
-            self._news() != self._reported
+            self._news() != self._reported_news
             or status.history.surprised
             or age >= self._jitter * status.view.colocation.metric_report_interval_seconds
             or (suppression_changed and age >= _SUPPRESSION_NEWS_SECONDS)
@@ -81,7 +79,7 @@ class Reporter:
             sampled_at=datetime.fromtimestamp(sample.taken_at, UTC),
             phase=status.reconciler.phase,
             usage=self._take_usage(sample),
-            hot=tuple(shortage.reason for shortage in evictor.pressure.sustained),
+            hot=evictor.pressure.reasons,
             cooling_until=evictor.cooling_until,
             suppression=status.suppressor.report,
             pods=status.pod_reports(),
@@ -92,13 +90,15 @@ class Reporter:
             problems=status.problems(),
             history=status.history.summary(),
         )
-        self._reported = ()  # so that a failed write is tried again, whatever prompted it
+        self._reported_news = None  # so that a failed write is tried again, whatever prompted it
         await write_report(self._api, status.view.node, report)
-        self._reported, self._suppressed, self._reported_at = news, report.suppression is not None, now
+        self._reported_news, self._reported_at = news, now
+        self._suppressed = report.suppression is not None
         # Agents that were started together drift apart.
         self._jitter = random.uniform(0.9, 1)
 
     def _take_usage(self, latest: Sample) -> NodeUsage:
+        """The mean CPU since the last call, with the latest memory."""
         if not self._seconds:
             return latest.usage
         means = {

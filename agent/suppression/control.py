@@ -1,22 +1,25 @@
 """How much CPU the BE pods may have together. Cut at once, give back by steps. Amounts are millicores."""
 
-from dataclasses import dataclass, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
 from agent.suppression.terms import Terms
 
 STEP_SECONDS = 0.25
 _DEAD_BAND = 0.02  # of the node; each write of a quota also refills it, so small changes do harm
-_UNUSED_SECONDS = 3
+_UNUSED_SECONDS = 3  # a cap that the BE pods have not come near for this long is lifted
 _SMALLEST_QUOTA = 10
 
 _HARM_HOLD_SECONDS = 5
 _PROBE_CUTS = 2
-_PROBE_RELIEF = 0.75
+_PROBE_RELIEF = 0.75  # those cuts have helped if they leave at most this share of the harm
+_TOLERANCE_MARGIN = 1.5
 _TOLERANCE_HALF_LIFE_SECONDS = 600
 
 
-@dataclass(frozen=True, slots=True)
-class Cap:
+class Cap(Struct, frozen=True):
+    """The limit on all BE pods together, and the times that say when it may rise or go."""
+
     limit: float
     tight_at: float  # the last time that there was nothing to give back
     raised_at: float
@@ -40,6 +43,7 @@ def follow_threshold(
 def _given_back(
     cap: Cap, room: float, be: float, share: float, quiet_seconds: float, now: float
 ) -> Cap | None:
+    """After a quiet time, the cap rises by `share` of the way to `room` at each step."""
     if be >= max(cap.limit, _SMALLEST_QUOTA) / 2:
         cap = replace(cap, used_at=now)
     elif now - cap.used_at >= _UNUSED_SECONDS:
@@ -49,8 +53,9 @@ def _given_back(
     return cap
 
 
-@dataclass(frozen=True, slots=True)
-class Backoff:
+class Backoff(Struct, frozen=True):
+    """What the adaptive policy remembers from one reading to the next."""
+
     cap: Cap | None = None
     suspected: bool = False  # the reading before this one showed harm
     cuts: int = 0  # since it was last checked that they help
@@ -76,7 +81,7 @@ def follow_harm(
     if state.cap is None and (not state.suspected or be < _DEAD_BAND * capacity):
         return replace(state, suspected=True)
     if state.cuts >= _PROBE_CUTS and harm_percent > _PROBE_RELIEF * state.harm_before:
-        return Backoff(tolerated=1.5 * harm_percent, tolerated_at=now)
+        return Backoff(tolerated=_TOLERANCE_MARGIN * harm_percent, tolerated_at=now)
     limit = min(be, state.cap.limit if state.cap else be) / 2
     cuts = state.cuts % _PROBE_CUTS
     before = state.harm_before if cuts else harm_percent

@@ -1,4 +1,4 @@
-"""The two readings that suppression steers by. Both cost the same on a node of 5 pods and one of 250."""
+"""The two readings that suppression steers by. Each reads a few cgroups, however many pods there are."""
 
 import math
 from collections.abc import Collection, Iterable
@@ -19,7 +19,7 @@ class CpuGauge:
     def __init__(self, host: Host) -> None:
         self.be = self._ls = self._system = 0.0
         self._host = host
-        self._be_terms: list[tuple[str, int]] = []
+        self._be_cgroups: dict[str, int] = {}  # each with the sign that it has in their sum
         self._last: dict[str, float | None] = {}
         self._read_at = self._updated_at = -math.inf
 
@@ -29,36 +29,37 @@ class CpuGauge:
 
     def follow(self, running_pods: Collection[RunningPod]) -> None:
         """Most BE pods are in the besteffort group: read that and the exceptions, if that is fewer files."""
-        direct = [(each.group.path, +1) for each in running_pods if each.best_effort]
-        by_group = [(self._host.layout.group(KubeQoS.BEST_EFFORT), +1)] + [
-            (each.group.path, +1 if each.best_effort else -1)
+        direct = {each.group.path: +1 for each in running_pods if each.best_effort}
+        by_group = {self._host.layout.group(KubeQoS.BEST_EFFORT): +1} | {
+            each.group.path: +1 if each.best_effort else -1
             for each in running_pods
             if each.best_effort != (each.group.kube_qos is KubeQoS.BEST_EFFORT)
-        ]
-        self._be_terms = min(direct, by_group, key=len)
+        }
+        self._be_cgroups = min(direct, by_group, key=len)
 
     def read(self, now: float) -> None:
-        kubepods = self._host.layout.kubepods
-        cgroups = (ROOT, kubepods, *(cgroup for cgroup, _ in self._be_terms))
-        used = {cgroup: self._host.counters.cpu_seconds(cgroup) for cgroup in cgroups}
+        kubepods, cpu_seconds = self._host.layout.kubepods, self._host.counters.cpu_seconds
+        used = {cgroup: cpu_seconds(cgroup) for cgroup in (ROOT, kubepods, *self._be_cgroups)}
         seconds, last = now - self._read_at, self._last
         self._last, self._read_at = used, now
-
-        def rate(cgroup: str) -> float:
-            before, after = last.get(cgroup), used[cgroup]
-            return 0 if before is None or after is None else 1000 * (after - before) / seconds
-
         # A pod's first reading gives no rate, and its CPU would pass for a step in the LS load.
-        if used.keys() <= last.keys():
-            be = max(sum(sign * rate(cgroup) for cgroup, sign in self._be_terms), 0)
-            ls = max(rate(kubepods) - be, 0)
-            gain = 1 - math.exp((self._updated_at - now) / _SMOOTHING_SECONDS)
-            self._updated_at = now
-            self.be += gain * (be - self.be)
-            # On v2 the root is counted in whole ticks, too coarse for a single short reading.
-            self._system += gain * (rate(ROOT) - rate(kubepods) - self._system)
-            stepped = ls - self._ls > _STEP * self._host.cpu_milli
-            self._ls += (1 if stepped else gain) * (ls - self._ls)
+        if not used.keys() <= last.keys():
+            return
+        rates = {
+            cgroup: 0
+            if after is None or (before := last[cgroup]) is None
+            else 1000 * (after - before) / seconds
+            for cgroup, after in used.items()
+        }
+        be = max(sum(sign * rates[cgroup] for cgroup, sign in self._be_cgroups.items()), 0)
+        ls = max(rates[kubepods] - be, 0)
+        gain = 1 - math.exp((self._updated_at - now) / _SMOOTHING_SECONDS)
+        self._updated_at = now
+        self.be += gain * (be - self.be)
+        # On v2 the root is counted in whole ticks, too coarse for a single short reading.
+        self._system += gain * (rates[ROOT] - rates[kubepods] - self._system)
+        stepped = ls - self._ls > _STEP * self._host.cpu_milli
+        self._ls += (1 if stepped else gain) * (ls - self._ls)
 
 
 class HarmGauge:
@@ -83,6 +84,7 @@ class HarmGauge:
         return worst
 
     def _readings(self, running: RunningPod) -> tuple[dict[str | int, tuple[float, float]], int]:
+        """And what to multiply them by, where only some of the threads are read."""
         stalled = self._host.counters.stalled_seconds(running.group.path, "cpu")
         if stalled is not None:
             return {running.group.path: (0, stalled)}, 1

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_DRIFT_TO_FAIR = 0.3
-_BISECTIONS = 24
+_DRIFT_TO_FAIR = 0.3  # how far a weight moves from what a pod uses to what its request entitles it to
 
 
 @dataclass(frozen=True, slots=True)
 class Demand:
-    """Amounts are millicores."""
+    """What one BE pod uses and may have, in millicores."""
 
     uid: str
     used: int
@@ -26,27 +25,37 @@ class Demand:
 
 def apportion(total: float, demands: Sequence[Demand]) -> dict[str, int]:
     """In proportion to what each uses, between its floor and its limit. Floors win over the total."""
-    bounds = [(c.least_use, c.limit, weight) for c, weight in zip(demands, _weights(demands), strict=True)]
-
-    def shares(scale: float) -> list[float]:
-        return [min(max(scale * weight, least), limit) for least, limit, weight in bounds]
-
-    low, high = 0.0, total / min((weight for _, _, weight in bounds), default=1)
-    for _ in range(_BISECTIONS):
-        middle = (low + high) / 2
-        low, high = (middle, high) if sum(shares(middle)) <= total else (low, middle)
+    weights = _weights(demands)
+    scale = _scale_for(total, demands, weights)
     return {
-        c.uid: min(max(int(share), c.floor), c.limit) for c, share in zip(demands, shares(low), strict=True)
+        each.uid: min(max(int(scale * weight), each.floor), each.limit)
+        for each, weight in zip(demands, weights, strict=True)
     }
+
+
+def _scale_for(total: float, demands: Sequence[Demand], weights: Sequence[float]) -> float:
+    """The multiple of the weights at which the pods use `total`.
+
+    Their use grows with the scale along a line that bends wherever one leaves its floor or meets its limit.
+    """
+    bends = []
+    for each, weight in zip(demands, weights, strict=True):
+        bends += [(each.least_use / weight, weight), (each.limit / weight, -weight)]
+    scale = slope = 0.0
+    left = total - sum(each.least_use for each in demands)
+    for bend, change in sorted(bends) if left > 0 else ():
+        growth = slope * (bend - scale)
+        if growth >= left:
+            return scale + left / slope
+        scale, slope, left = bend, slope + change, left - growth
+    return scale
 
 
 def _weights(demands: Sequence[Demand]) -> list[float]:
     """A throttled pod uses only what it is given, so usage alone would keep a newcomer at its floor."""
-    wants_more = [demand for demand in demands if demand.wants_more]
-    pooled, requested = (
-        sum(max(c.used, 1) for c in wants_more),
-        sum(max(c.request, c.floor) for c in wants_more),
-    )
+    wanting = [each for each in demands if each.wants_more]
+    pooled = sum(max(each.used, 1) for each in wanting)
+    requested = sum(max(each.request, each.floor) for each in wanting)
     weights = []
     for demand in demands:
         fair = pooled * max(demand.request, demand.floor) / requested if demand.wants_more else demand.used

@@ -21,7 +21,8 @@ from sublet.cluster.events import Events, Subject
 from sublet.model.policy.thresholds import SuppressPolicy
 from sublet.model.report import SuppressionReport
 
-_THRESHOLD_TICK_SECONDS = 0.05
+# A load step is answered after one tick at the median. Ticks are the largest part of the cost of suppressing.
+_THRESHOLD_TICK_SECONDS = 0.07
 _HARM_TICK_SECONDS = 1.0
 _WATCHED_PODS = 8
 _THROTTLED_SHARE = 0.02
@@ -33,59 +34,66 @@ class Suppressor:
     def __init__(self, host: Host, view: View, reconciler: Reconciler, meter: Meter, events: Events) -> None:
         self.report: SuppressionReport | None = None
         self.harm_percent = 0.0
-        self._host, self._view, self._reconciler, self._meter, self._events = (
-            host,
-            view,
-            reconciler,
-            meter,
-            events,
-        )
+        self._host, self._view, self._reconciler = host, view, reconciler
+        self._meter, self._events = meter, events
         self._cpu, self._harm = CpuGauge(host), HarmGauge(host)
         self._cap: Cap | None = None
         self._backoff = Backoff()
         self._terms = terms_of(view.thresholds, ())
-        self._be: list[RunningPod] = []
-        self._revision = -1
-        self._applied: object = None
-        self._harmed = ""
+        self._demands: list[Demand] = []  # one for each BE pod
+        self._sample, self._revision = meter.latest, -1  # that those two were worked out from
+        self._applied: tuple[float, AgentReason] | None = None
+        self._harmed_pod = ""
         self._harm_due = self._event_due = -math.inf
         self._announced = False
 
     async def run(self) -> None:
         while True:
             self.step(time.monotonic())
-            quick = self._be and self._terms.threshold_percent is not None
+            quick = self._demands and self._terms.threshold_percent is not None
             await asyncio.sleep(_THRESHOLD_TICK_SECONDS if quick else _HARM_TICK_SECONDS)
 
     def step(self, now: float) -> None:
-        if self._revision != self._reconciler.revision:
-            self._take_stock()
+        outdated = self._revision != self._reconciler.revision or self._sample is not self._meter.latest
+        if outdated:
+            self._read_pods()
+        self._steer(now)
+        caps = ((self._cap, AgentReason.OVER_THRESHOLD), (self._backoff.cap, AgentReason.LS_WAITING))
+        tightest = min(((cap.limit, reason) for cap, reason in caps if cap), default=None)
+        if outdated or tightest != self._applied:
+            self._applied = tightest
+            if tightest is None:
+                self._reconciler.suppress({}, None)
+            self.report = tightest and self._hold_to(*tightest)
+            self._announce(now)
+
+    def _read_pods(self) -> None:
+        self._sample, self._revision = self._meter.latest, self._reconciler.revision
+        pods = self._reconciler.pods.values()
+        active = Feature.SUPPRESSION in self._reconciler.rules.active
+        self._demands = [self._demand(each) for each in pods if each.best_effort and active]
+        self._terms = terms_of(self._view.thresholds, (each.pod for each in pods))
+        self._cpu.follow(pods)
+
+    def _steer(self, now: float) -> None:
+        """Move the two caps: the threshold's at every tick, and the adaptive one each second."""
         terms, capacity = self._terms, self._host.cpu_milli
-        if self._be:
+        if self._demands:
             self._cpu.read(now)
-        if not self._be or terms.threshold_percent is None:
+        if not self._demands or terms.threshold_percent is None:
             self._cap = None
         else:
             budget = capacity * terms.threshold_percent / 100 - self._cpu.others
             self._cap = follow_threshold(self._cap, budget, self._cpu.be, capacity, terms, now)
-        if not self._be or terms.harm_percent is None:
+        if not self._demands or terms.harm_percent is None:
             self._backoff, self.harm_percent = Backoff(), 0
         elif now >= self._harm_due:
-            self._harm_due = now + 0.9 * _HARM_TICK_SECONDS
-            self.harm_percent, self._harmed = self._harm.worst(self._exposed(), now)
+            self._harm_due = now + 0.9 * _HARM_TICK_SECONDS  # a timer can fire a little early
+            self.harm_percent, self._harmed_pod = self._harm.worst(self._likely_harmed(), now)
             self._backoff = follow_harm(self._backoff, self.harm_percent, self._cpu.be, capacity, terms, now)
-        self._apply(now)
 
-    def _take_stock(self) -> None:
-        self._revision = self._reconciler.revision
-        running_pods = self._reconciler.pods.values()
-        active = Feature.SUPPRESSION in self._reconciler.rules.active
-        self._be = [each for each in running_pods if each.best_effort and active]
-        self._terms = terms_of(self._view.thresholds, (each.pod for each in running_pods))
-        self._cpu.follow(running_pods)
-
-    def _exposed(self) -> list[RunningPod]:
-        """The LS pods most likely to be waiting. One that its own limit throttles waits for that."""
+    def _likely_harmed(self) -> list[RunningPod]:
+        """The LS pods most likely to be waiting, without those that wait only for their own CPU limit."""
         ranked = [
             ((sample.cpu_pressure or 0, sample.usage.cpu_milli), each)
             for each in self._reconciler.pods.values()
@@ -95,22 +103,8 @@ class Suppressor:
         ]
         return [each for _, each in heapq.nlargest(_WATCHED_PODS, ranked, key=lambda pair: pair[0])]
 
-    def _apply(self, now: float) -> None:
-        caps = {AgentReason.OVER_THRESHOLD: self._cap, AgentReason.LS_WAITING: self._backoff.cap}
-        tightest = min(((cap.limit, reason) for reason, cap in caps.items() if cap), default=None)
-        inputs = tightest and (tightest, self._revision, self._meter.latest and self._meter.latest.taken_at)
-        if inputs == self._applied:
-            return
-        self._applied = inputs
-        if tightest is None:
-            self._reconciler.suppress({}, None)
-            self.report = None
-        else:
-            self.report = self._hold_to(*tightest)
-        self._announce(now)
-
     def _hold_to(self, limit: float, reason: AgentReason) -> SuppressionReport:
-        terms, demands = self._terms, [self._demand(each) for each in self._be]
+        terms, demands = self._terms, self._demands
         node_floor = self._host.cpu_milli * self._view.thresholds.cpu_suppress_min_percent / 100
         limit = max(limit, node_floor, sum(demand.least_use for demand in demands))
         if terms.policy is SuppressPolicy.CPUSET and self._reconciler.can_narrow_cpus():
@@ -148,10 +142,10 @@ class Suppressor:
             self._announced, self._event_due = True, now + _EVENT_SECONDS
             reason = AgentReason(report.reason)
             if reason is AgentReason.LS_WAITING:
-                cause = f"pod {self._harmed} waits for a CPU {self.harm_percent:.0f}% of the time"
+                cause = f"pod {self._harmed_pod} waits for a CPU {self.harm_percent:.0f}% of the time"
             else:
                 percent = 100 * (self._cpu.others + self._cpu.be) / self._host.cpu_milli
                 source = f"pod {report.asked_by}" if report.asked_by else "policy"
                 cause = f"node CPU is at {percent:.0f}%, and {source} allows {report.threshold_percent:g}%"
-            held = f"{len(self._be)} BE pods are held to {report.be_limit_milli}m ({report.policy})"
+            held = f"{len(self._demands)} BE pods are held to {report.be_limit_milli}m ({report.policy})"
             self._events.record(node, reason, f"{cause}; {held}")

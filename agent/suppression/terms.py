@@ -14,6 +14,8 @@ _STRICTNESS = list(SuppressPolicy).index
 
 @dataclass(frozen=True, slots=True)
 class Terms:
+    """How this node suppresses at present."""
+
     policy: SuppressPolicy
     threshold_percent: float | None
     asked_by: str  # the pod whose threshold won
@@ -33,9 +35,9 @@ def terms_of(node: Thresholds, pods: Iterable[Pod]) -> Terms:
     policy, asked_by = own_policy, ""
     smooth, protect = node.cpu_suppress_smooth_factor, node.cpu_suppress_protect_seconds
     for pod in pods if bounds.enable else ():
-        asks = annotations_of(pod)
         if pod.qos is QoS.BE:
             continue
+        asks = annotations_of(pod)
         policy = max(policy, asks.policy or policy, key=_STRICTNESS)
         smooth = min(smooth, max(asks.smooth_factor or 1, bounds.min_smooth_factor))
         protect = max(protect, min(asks.protect_seconds or 0, bounds.max_protect_seconds))

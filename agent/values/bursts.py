@@ -17,14 +17,14 @@ def next_burst_factors(
     """By pod UID, the quota as a multiple of the limit, where that is above one."""
     be_milli = sum(each.usage.cpu_milli for each in sample.pods if each.pod.qos is QoS.BE)
     load = 100 * (sample.usage.total.cpu_milli - be_milli) / cpu_milli / policy.share_pool_threshold_percent
-    burst_factors = {}
+    factors = {}
     for each in sample.pods:
         if each.pod.qos is QoS.LS and burst_mode(each.pod, policy) in (BurstMode.QUOTA, BurstMode.BOTH):
-            burst_factor = previous.get(each.pod.uid, 1.0)
+            factor = previous.get(each.pod.uid, 1.0)
             if load >= 1:
-                burst_factor *= _DECAY
+                factor *= _DECAY
             elif each.throttled_share and load < _CAUTION:
-                burst_factor *= _GROWTH
-            if burst_factor > 1:
-                burst_factors[each.pod.uid] = min(burst_factor, policy.cfs_quota_burst_percent / 100)
-    return burst_factors
+                factor *= _GROWTH
+            if factor > 1:
+                factors[each.pod.uid] = min(factor, policy.cfs_quota_burst_percent / 100)
+    return factors

@@ -10,7 +10,8 @@ from agent.values.rules import Plan, Rules, Values
 from sublet.model.resources import Amounts, Container
 from sublet.model.tiers import CPU, MEMORY
 
-MAX_SHARES = 262_144
+HEAVIEST_MILLI = 256_000  # the request that gets the highest weight
+_MAX_SHARES = 262_144
 _NODE_CRITICAL_PRIORITY = 2_000_001_000
 _GUARANTEED_OOM_SCORE = -997
 
@@ -31,10 +32,10 @@ KERNEL_DEFAULTS: Values = {
 
 def weight(cpu_milli: int, *, v1: bool, curved: bool = False) -> int:
     """The kubelet's conversion is linear. Newer runtimes give containers a curve on which one core is 100."""
-    shares = min(max(cpu_milli * 1024 // 1000, 2), MAX_SHARES)
+    shares = min(max(cpu_milli * 1024 // 1000, 2), _MAX_SHARES)
     if v1:
         return shares
-    if curved and 2 < shares < MAX_SHARES:
+    if curved and 2 < shares < _MAX_SHARES:
         exponent = math.log2(shares)
         return math.ceil(10 ** ((exponent**2 + 125 * exponent) / 612 - 7 / 34))
     return 1 + (shares - 2) * 9999 // 262_142
@@ -66,7 +67,10 @@ def stock_plan(running: RunningPod, rules: Rules) -> Plan:
         }
 
     pod, best_effort = running.pod, running.group.kube_qos is KubeQoS.BEST_EFFORT
-    plan = {running.group.path: stock({} if best_effort else pod.requests, pod.footprint.limits, False)}
+    limits = {
+        name: limit + pod.footprint.overhead.get(name, 0) for name, limit in pod.footprint.limits.items()
+    }
+    plan = {running.group.path: stock({} if best_effort else pod.requests, limits, False)}
     for cgroup, container in running.named.items():
         plan[cgroup] = stock(container.requests, container.limits, rules.curved_weights)
     return plan | {cgroup: stock({}, {}, False) for cgroup in running.unnamed}

@@ -5,7 +5,7 @@ from agent.features import Feature
 from agent.kernel.knobs import Knob
 from agent.kernel.layout import KubeQoS
 from agent.pods import RunningPod
-from agent.values.kubelet import MAX_SHARES, weight
+from agent.values.kubelet import HEAVIEST_MILLI, weight
 from agent.values.rules import Grant, Plan, Rules, Values
 from sublet.model.policy.burst import BurstMode
 from sublet.model.resources import Amounts, Container
@@ -30,7 +30,7 @@ def limit_plan(running: RunningPod, rules: Rules, grant: Grant) -> Plan:
         plan |= _tier_plan(running, rules, grant.quota_milli)
     elif among_be and rules.has_tier_pods and Feature.TIER_CPU in rules.active:
         # At the kubelet's weight it would lose to every BE pod beside it.
-        plan[path][Knob.WEIGHT] = weight(MAX_SHARES, v1=rules.v1)
+        plan[path][Knob.WEIGHT] = weight(HEAVIEST_MILLI, v1=rules.v1)
     if pod.qos is QoS.LS:
         limits = {path: pod.footprint.limits} | {cgroup: c.limits for cgroup, c in running.named.items()}
         for cgroup, limit in limits.items():
@@ -45,15 +45,16 @@ def _tier_plan(running: RunningPod, rules: Rules, quota_milli: int | None) -> Pl
     if running.best_effort and running.group.kube_qos is not KubeQoS.BEST_EFFORT:
         whole.pop(Knob.WEIGHT, None)  # among production pods, BE work gets no more than the kubelet gave it
 
-    # v1 refuses a container a quota above its pod's: ours, and the runtime's, which would fail its start.
-    pod_quota, shared_out = whole.get(Knob.QUOTA), False
+    # On v1 no container's quota may be above its pod's, so ours are capped to that. The runtime's are not,
+    # and would fail a container's start: a pod that has a higher one is held through its containers alone.
+    pod_quota, by_container = whole.get(Knob.QUOTA), False
     cap = pod_quota if rules.v1 and isinstance(pod_quota, int) else None
     if cap is not None and any(c.limits.get(CPU, 0) > cap for c in pod.footprint.containers):
         del whole[Knob.QUOTA]
-        cap, shared_out = cap // max(len(running.named), 1), True
+        cap, by_container = cap // max(len(running.named), 1), True
 
     def values(container: Container) -> Values:
-        capped = shared_out or RESOURCES[pod.tier][0] in container.limits
+        capped = by_container or RESOURCES[pod.tier][0] in container.limits
         requests, limits = container.requests, container.limits
         return _tier_values(running, requests, limits, rules, cap if capped else None, rules.curved_weights)
 

@@ -10,6 +10,8 @@ from sublet.model.tiers import QoS
 
 @dataclass(frozen=True, slots=True)
 class PinRequest:
+    """A pod that is to have `count` CPUs of its own."""
+
     uid: str
     qos: QoS
     count: int

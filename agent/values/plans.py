@@ -30,7 +30,7 @@ def plan_pod(running: RunningPod, rules: Rules, grant: Grant) -> tuple[Plan, Pla
     memory = rules.qos.of(pod.qos).memory
     whole |= _protection(pod.memory_bytes, memory, rules) | _scheduling(running, rules)
     for cgroup, container in running.named.items():
-        # The kernel forbids a container to write to its own cgroup, and the agent's is among these.
+        # The agent's own container is among Sublet's, and the kernel forbids it to write to its own cgroup.
         if pod.namespace != NAMESPACE:
             wanted[cgroup] |= _container_memory(running, container, memory, rules)
         wanted[cgroup] |= _processes(running, rules)

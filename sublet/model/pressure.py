@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sublet.model.policy.thresholds import Thresholds
+from sublet.model.quantity import approximate_bytes
 from sublet.model.reasons import Reason
 from sublet.model.tiers import Tier
 
@@ -22,7 +23,7 @@ class PressureReason(Reason):
 
 
 @dataclass(frozen=True, slots=True)
-class Tenant:
+class TierPod:
     """A tier pod and what it uses. Production pods never appear here, so they cannot be chosen."""
 
     uid: str
@@ -31,13 +32,16 @@ class Tenant:
     cpu_milli: int
     memory_bytes: int
     cpu_request_milli: int = 0
-    priority: tuple[int, ...] = ()
-    leaving: bool = False
-    budget_spent: bool = False  # its disruption budget has just refused an eviction
+    priority: int = 0
+    leaving: bool = False  # what it uses counts as freed
+    stuck: bool = False  # it should have gone long ago, so it is neither counted on nor evicted again
+    blocked: bool = False  # its eviction has just been refused, usually by a disruption budget
 
 
 @dataclass(frozen=True, slots=True)
 class Pool:
+    """Some CPUs, and how much of them is in use."""
+
     capacity_milli: int
     used_milli: int
 
@@ -48,23 +52,29 @@ class Pool:
 
 @dataclass(frozen=True, slots=True)
 class Load:
-    """A node at one moment. Its usage includes the system, production and the tenants."""
+    """A node at one moment. Its usage includes the system, production and the tier pods."""
 
     cpu_capacity_milli: int
     memory_capacity_bytes: int
     cpu_milli: int
     memory_bytes: int
-    tenants: Sequence[Tenant] = ()
+    tier_pods: Sequence[TierPod] = ()
     be_limit_milli: int | None = None  # what suppression leaves BE pods; None while it is not engaged
     shared_pool: Pool | None = None  # the CPUs that pinning leaves to LS pods, and their use of them
+
+    def is_critical(self, policy: Thresholds) -> bool:
+        """Whether memory is too short to wait for a window, a disruption budget or a long grace."""
+        return 100 * self.memory_bytes >= policy.memory_critical_percent * self.memory_capacity_bytes
 
 
 @dataclass(frozen=True, slots=True)
 class Shortage:
+    """One measure that is past its lower watermark."""
+
     reason: PressureReason
     percent: float
     threshold_percent: float
-    excess: int  # bytes or milli-cores to free
+    excess: int  # bytes or millicores to free
     window_seconds: float
     over_threshold: bool  # False between the lower watermark and the threshold
     critical: bool = False
@@ -72,15 +82,33 @@ class Shortage:
 
 @dataclass(frozen=True, slots=True)
 class Pressure:
-    since: Mapping[PressureReason, float] = field(default_factory=dict)
+    since: Mapping[PressureReason, float] = field(default_factory=dict)  # when each passed its threshold
     sustained: tuple[Shortage, ...] = ()  # the node is hot while there is any
+
+    @property
+    def reasons(self) -> tuple[PressureReason, ...]:
+        """Why the node is hot."""
+        return tuple(shortage.reason for shortage in self.sustained)
 
 
 @dataclass(frozen=True, slots=True)
 class Eviction:
-    victim: Tenant
+    victim: TierPod
     shortage: Shortage
     freed: int  # in the unit of the shortage's excess
+
+    @property
+    def message(self) -> str:
+        shortage = self.shortage
+        level = f"{shortage.percent:.0f}% (threshold {shortage.threshold_percent:g}%)"
+        if shortage.reason is PressureReason.MEMORY:
+            excess, freed = approximate_bytes(shortage.excess), approximate_bytes(self.freed)
+            return f"node memory is at {level}; {excess} must be freed, and it uses {freed}"
+        if shortage.reason is PressureReason.BE_STARVED:
+            remedy = f"{shortage.excess}m of requests must go, and it holds {self.freed}m"
+            return f"BE pods can get {level} of the CPU they request; {remedy}"
+        what = "node CPU" if shortage.reason is PressureReason.NODE_CPU else "CPU outside BE pods"
+        return f"{what} is at {level}; {shortage.excess}m must be freed, and it uses {self.freed}m"
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,11 +131,10 @@ def ceiling(cpu_capacity_milli: int, memory_capacity_bytes: int, policy: Thresho
 
 def assess(load: Load, policy: Thresholds, previous: Pressure, now: float) -> Pressure:
     """A shortage counts once it has outlasted its window, and then until its lower watermark is reached."""
-    already_sustained = {shortage.reason for shortage in previous.sustained}
     since: dict[PressureReason, float] = {}
     sustained = []
     for shortage in _shortages(load, policy) if policy.enable else ():
-        continuing = shortage.reason in already_sustained
+        continuing = shortage.reason in previous.reasons
         if shortage.over_threshold or continuing:
             start = since[shortage.reason] = previous.since.get(shortage.reason, now)
             if continuing or shortage.critical or now - start >= shortage.window_seconds:
@@ -116,38 +143,38 @@ def assess(load: Load, policy: Thresholds, previous: Pressure, now: float) -> Pr
 
 
 def plan_evictions(load: Load, pressure: Pressure, policy: Thresholds) -> list[Eviction]:
-    """The first tenants, in eviction order, that cover what pods already leaving will not free."""
+    """The first tier pods, in eviction order, that cover what pods already leaving will not free."""
     plan: list[Eviction] = []
-    going = {tenant.uid for tenant in load.tenants if tenant.leaving}
+    going = {pod.uid for pod in load.tier_pods if pod.leaving}
     for shortage in pressure.sustained:
-        relief = {tenant.uid: _relief(tenant, shortage.reason) for tenant in load.tenants}
+        relief = {pod.uid: _relief(pod, shortage.reason) for pod in load.tier_pods}
         missing = shortage.excess - sum(relief[uid] for uid in going)
-        for tenant in sorted(load.tenants, key=lambda each: (_rank(each, policy), -relief[each.uid])):
+        for pod in sorted(load.tier_pods, key=lambda each: (_rank(each, policy), -relief[each.uid])):
             if missing <= 0:
                 break
-            protected = tenant.budget_spent and not shortage.critical
-            if relief[tenant.uid] and tenant.uid not in going and not protected:
-                plan.append(Eviction(tenant, shortage, relief[tenant.uid]))
-                going.add(tenant.uid)
-                missing -= relief[tenant.uid]
+            passed_over = pod.stuck or (pod.blocked and not shortage.critical)
+            if relief[pod.uid] and pod.uid not in going and not passed_over:
+                plan.append(Eviction(pod, shortage, relief[pod.uid]))
+                going.add(pod.uid)
+                missing -= relief[pod.uid]
     return plan
 
 
-def _rank(tenant: Tenant, policy: Thresholds) -> tuple[int, ...]:
-    moves_first = policy.evict_mid_ls_first and tenant.tier is Tier.MID and not tenant.best_effort
-    return (0 if moves_first else _EVICTION_ORDER[tenant.tier], *tenant.priority)
+def _rank(pod: TierPod, policy: Thresholds) -> tuple[int, int]:
+    moves_first = policy.evict_mid_ls_first and pod.tier is Tier.MID and not pod.best_effort
+    return 0 if moves_first else _EVICTION_ORDER[pod.tier], pod.priority
 
 
-def _relief(tenant: Tenant, reason: PressureReason) -> int:
+def _relief(pod: TierPod, reason: PressureReason) -> int:
     match reason:
         case PressureReason.MEMORY:
-            return tenant.memory_bytes
+            return pod.memory_bytes
         case PressureReason.NODE_CPU:
-            return tenant.cpu_milli
+            return pod.cpu_milli
         case PressureReason.LS_CPU:
-            return 0 if tenant.best_effort else tenant.cpu_milli
+            return 0 if pod.best_effort else pod.cpu_milli
         case PressureReason.BE_STARVED:
-            return tenant.cpu_request_milli if tenant.best_effort else 0
+            return pod.cpu_request_milli if pod.best_effort else 0
 
 
 def _shortages(load: Load, policy: Thresholds) -> Iterator[Shortage]:
@@ -161,14 +188,12 @@ def _shortages(load: Load, policy: Thresholds) -> Iterator[Shortage]:
             load.memory_bytes - limit.memory_bytes,
             policy.memory_evict_time_window_seconds,
             over_threshold=percent >= policy.memory_evict_threshold_percent,
-            critical=percent >= policy.memory_critical_percent,
+            critical=load.is_critical(policy),
         )
     # BE pods fill every idle core by design, so by default only the CPU that cannot yield makes a node hot.
-    be_milli = sum(tenant.cpu_milli for tenant in load.tenants if tenant.best_effort)
-    node, ls = (
-        Pool(load.cpu_capacity_milli, load.cpu_milli),
-        Pool(load.cpu_capacity_milli, load.cpu_milli - be_milli),
-    )
+    be_milli = sum(pod.cpu_milli for pod in load.tier_pods if pod.best_effort)
+    node = Pool(load.cpu_capacity_milli, load.cpu_milli)
+    ls = Pool(load.cpu_capacity_milli, load.cpu_milli - be_milli)
     # Beside idle pinned CPUs, LS pods can be short of the rest on a node that looks quiet.
     if load.shared_pool and load.shared_pool.percent > ls.percent:
         ls = load.shared_pool
@@ -185,7 +210,7 @@ def _shortages(load: Load, policy: Thresholds) -> Iterator[Shortage]:
 
 def _starvation(load: Load, policy: Thresholds, be_milli: int) -> Iterator[Shortage]:
     """BE pods are starved when they use all that is left to them, and that is far less than they request."""
-    requested = sum(tenant.cpu_request_milli for tenant in load.tenants if tenant.best_effort)
+    requested = sum(pod.cpu_request_milli for pod in load.tier_pods if pod.best_effort)
     available = max(load.cpu_capacity_milli - (load.cpu_milli - be_milli), 0)
     if load.be_limit_milli is not None:
         available = min(available, load.be_limit_milli)

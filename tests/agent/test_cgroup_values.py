@@ -173,7 +173,7 @@ async def test_memory_qos_and_burst_follow_the_policy(host, start_agent):
     await agent.holds(host.cgroup(etl, "app"), {"memory.high": "max"})
 
 
-async def test_a_tenant_gains_nothing_by_what_it_writes_about_itself(host, start_agent):
+async def test_a_tier_pod_gains_nothing_by_what_it_writes_about_itself(host, start_agent):
     annotations = {
         "sublet.dev/admission": json.dumps({"version": 1, "asked": {"app": {"requests": {"cpu": "64"}}}}),
         "node.koordinator.sh/extended-resource-spec": '{"containers":{"app":{"requests":{"cpu":"64"}}}}',
@@ -197,6 +197,15 @@ async def test_a_tenant_gains_nothing_by_what_it_writes_about_itself(host, start
     await agent.holds(host.cgroup(mid), {"cpu.weight": 39, "cpu.max.burst": 0})
     await agent.holds(host.cgroup(sneaked), {"cpu.weight": 1})
     assert agent.reconciler.pods[etl["metadata"]["uid"]].pod.tier is Tier.BATCH
+
+
+async def test_a_lifted_quota_gives_back_the_runtime_class_overhead_too(host, start_agent):
+    free = host.start(resident("free", Tier.FREE, cpu_limit="1", spec={"overhead": {"cpu": "250m"}}))
+    host.write(host.cgroup(free), "cpu.max", "125000 100000")  # as the kubelet sets it
+    agent = await start_agent(host, free)
+    for quotas, held in (({free["metadata"]["uid"]: 100}, "10000 100000"), ({}, "125000 100000")):
+        agent.reconciler.suppress(quotas, None)
+        assert host.read(host.cgroup(free), "cpu.max") == held
 
 
 async def test_a_static_pod_is_found_under_its_hash(host, start_agent):

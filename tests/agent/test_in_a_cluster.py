@@ -69,7 +69,7 @@ def test_a_pod_is_limited_measured_and_reported(installed, agent, host):
 
     wait_until(lambda: host.read(host.cgroup(etl, "app"), "cpu.max") == "200000 100000")
     wait_until(lambda: agent.report()["usage"].get("batch") == {"memoryBytes": GIB // 2})
-    report = agent.report()
+    report = wait_until(lambda: "pods" in (report := agent.report()) and report)
     assert (report["phase"], report["host"]) == ("Enforcing", "cgroup v2, cgroupfs")
     assert report["usage"]["system"] == {"memoryBytes": GIB // 2}
     assert (report["pods"][0]["name"], report["pods"][0]["cpuLimitMilli"]) == ("etl", 2000)
@@ -145,6 +145,17 @@ def test_a_budget_holds_until_memory_is_critical(agent, host):
     assert agent.report()["sampledAt"] > sampled
 
 
+def test_a_pod_that_the_api_server_refuses_to_evict_shelters_no_other(agent, host):
+    closing = agent.kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "closing"}})
+    first = agent.place(resident("first", Tier.FREE), "closing")
+    host.write(host.cgroup(first), "memory.current", 4 * GIB)
+    using(agent, resident("etl", Tier.BATCH), 4)
+    agent.kube.delete(closing)  # nothing can be created in it now, not even an Eviction
+    host.use_memory(13.5 * GIB)
+    agent.start()
+    assert wait_until(lambda: leaving(agent), timeout=30) == {"etl": 30}
+
+
 @pytest.mark.parametrize(
     ("production_cores", "reason", "evicted"), [(6.5, "LSCPUPressure", "mid"), (5, "BEStarved", "etl")]
 )
@@ -205,12 +216,14 @@ def test_the_node_is_restored_on_request_even_after_a_crash(agent, host):
         wait_until(lambda phase=phase: (host.contents() == before) == (phase == "Restored"))
 
     agent.kill()
+    unrelated = host.root / "state/snapshot.tar"
+    unrelated.touch()
     agent.kube.patch(POLICY, {"metadata": {"annotations": {RESTORE_ANNOTATION: "true"}}})
     agent.start()
     wait_until(lambda: agent.report()["phase"] == "Restored")
     assert host.contents() == before
     assert agent.stop() == 0
-    assert list((host.root / "state").iterdir()) == []
+    assert list((host.root / "state").iterdir()) == [unrelated]
 
 
 def test_a_dry_run_writes_nothing(installed, host, namespace):
@@ -325,19 +338,19 @@ def test_with_the_api_server_down_a_restarted_agent_still_guards_memory(installe
     agent.start()
     wait_until(lambda: (host.root / "state/snapshot.json").exists())
     agent.kill()
-    with subprocess.Popen(["sleep", "600"]) as tenant, subprocess.Popen(["sleep", "600"]) as production:
+    with subprocess.Popen(["sleep", "600"]) as batch, subprocess.Popen(["sleep", "600"]) as production:
         installed.api_server.kill()
         try:
-            host.write(host.cgroup(etl, "app"), "cgroup.procs", tenant.pid)
+            host.write(host.cgroup(etl, "app"), "cgroup.procs", batch.pid)
             host.write(host.cgroup(web, "app"), "cgroup.procs", production.pid)
             host.write(host.cgroup(etl), "cpu.max", "max 100000")
             host.use_memory(15 * GIB)
             agent.start()
-            wait_until(lambda: tenant.poll() == -9)
+            wait_until(lambda: batch.poll() == -9)
             assert production.poll() is None
             assert host.read(host.cgroup(etl), "cpu.max") == "100000 100000"
         finally:
-            tenant.kill()
+            batch.kill()
             production.kill()
             installed.api_server.start()
             installed.wait_ready()

@@ -77,7 +77,6 @@ def test_a_dry_run_writes_nothing(tmp_path):
     (tmp_path / "history.checkpoint").write_bytes(b"damaged")
     history = History(tmp_path, persist=False)
     history.checkpoint()
-    history.discard()
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"damaged"]
 
 
