@@ -11,7 +11,7 @@ from tests.node.harness.workloads import SATURATE, on_signal, workload
 SETUPS = guest.SETUPS[:1]  # nothing here depends on the cgroup layout
 
 SHOP = workload("shop", on_signal(SATURATE), cpu="2500m", memory="768Mi")
-LODGER = workload("lodger", tier=Tier.MID, cpu="100m", memory="8Mi")
+MID_POD = workload("mid-pod", tier=Tier.MID, cpu="100m", memory="8Mi")
 # More than can ever fit.
 BURST = [workload(f"burst-{number}", tier=Tier.MID, cpu="200m", memory="8Mi") for number in range(14)]
 WITNESS = workload("witness")
@@ -22,7 +22,7 @@ RESERVED_BY_OTHERS = 300  # the production pods that every test has, and the age
 def only_reservations_are_offered(node):
     node.set_policy({"colocation-config": {"midUnallocatedPercent": 0}})
     yield
-    node.remove(SHOP, LODGER, WITNESS, *BURST)
+    node.remove(SHOP, MID_POD, WITNESS, *BURST)
     node.set_policy()
 
 
@@ -38,14 +38,14 @@ def is_closed(node):
     return offered == bound and "NodeHot" in node.events(guest.NODE)
 
 
-def test_an_idle_reservation_is_let_and_taken_back_without_failing_a_pod(node):
+def test_an_idle_reservation_is_offered_and_taken_back_without_failing_a_pod(node):
     patiently(lambda: node.allocatable(MID_CPU) and mid_cpu(node)[0] < 100, "the node to offer too little")
-    node.kube.create(LODGER)
-    patiently(lambda: "FailedScheduling" in node.events("lodger"), "the Mid pod to be left pending")
+    node.kube.create(MID_POD)
+    patiently(lambda: "FailedScheduling" in node.events("mid-pod"), "the Mid pod to be left pending")
 
-    node.run(SHOP, LODGER)
+    node.run(SHOP, MID_POD)
     patiently(lambda: mid_cpu(node)[0] > RESERVED_BY_OTHERS, "the shop's reservation to be on offer")
-    before = node.container_ids(SHOP, LODGER)
+    before = node.container_ids(SHOP, MID_POD)
 
     # Half of the burst comes before the load shows, and half while the figure is falling.
     node.container_cgroup(SHOP).signal("USR1")
@@ -64,5 +64,5 @@ def test_an_idle_reservation_is_let_and_taken_back_without_failing_a_pod(node):
     assert len(placed) < len(BURST)
     phases = [node.kube.get(pod)["status"]["phase"] for pod in BURST]
     assert phases == ["Running" if pod in placed else "Pending" for pod in BURST]
-    assert node.container_ids(SHOP, LODGER) == before
+    assert node.container_ids(SHOP, MID_POD) == before
     assert is_closed(node)

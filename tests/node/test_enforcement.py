@@ -14,14 +14,14 @@ from tests.node.harness.workloads import (
     MID_LS,
     PROD,
     PRODUCTION,
-    TENANTS,
+    TIER_PODS,
     pinned,
 )
 
 
 @pytest.fixture(autouse=True)
-def tenants(node):
-    node.run(*TENANTS)
+def tier_pods(node):
+    node.run(*TIER_PODS)
 
 
 def size(node):

@@ -10,7 +10,7 @@ from tests.node.harness.workloads import (
     PROD,
     PRODUCTION,
     SPIN,
-    TENANTS,
+    TIER_PODS,
     pinned,
     workload,
 )
@@ -18,8 +18,8 @@ from tests.node.harness.workloads import (
 
 def test_with_every_feature_on_restarts_lose_no_pod_and_new_containers_start(node):
     busy = workload("busy", SPIN, tier=Tier.BATCH, cpu="100m", limits={"cpu": "2", "memory": "32Mi"})
-    residents = (*PRODUCTION, *TENANTS, pinned("database"))
-    node.run(busy, *residents)
+    steady = (*PRODUCTION, *TIER_PODS, pinned("database"))
+    node.run(busy, *steady)
     node.turn_every_feature_on()
 
     def is_suppressed():
@@ -28,7 +28,7 @@ def test_with_every_feature_on_restarts_lose_no_pod_and_new_containers_start(nod
     patiently(is_suppressed, "the busy pod to be suppressed")
     node.pod_cgroup(BATCH).wait_for({"cpu.idle": 1})
     node.container_cgroup(PROD).wait_for({"cpu.max.burst": 50_000})
-    before = node.container_ids(busy, *residents)
+    before = node.container_ids(busy, *steady)
 
     node.restart("containerd", "kubelet")
     agent = node.agent()
@@ -48,7 +48,7 @@ def test_with_every_feature_on_restarts_lose_no_pod_and_new_containers_start(nod
     node.pod_cgroup(MID_LS).wait_for(node.pod_cgroup(PROD).read("cpu.weight"))
 
     del before["busy"]
-    assert node.container_ids(*residents) == before
+    assert node.container_ids(*steady) == before
     patiently(lambda: node.container(agent)["restartCount"] == 1, "the agent to have restarted once")
     assert "problems" not in node.report()
     assert [event["message"] for event in node.kube.events("default", fieldSelector="reason=Failed")] == []

@@ -1,6 +1,6 @@
 from sublet.model.tiers import BATCH_CPU, MID_CPU
 from tests.node.harness.node import patiently
-from tests.node.harness.workloads import PRODUCTION, TENANTS, pinned
+from tests.node.harness.workloads import PRODUCTION, TIER_PODS, pinned
 
 
 def differences(before, after, path=()):
@@ -18,7 +18,7 @@ def test_uninstall_leaves_the_cgroups_as_they_were_before_sublet(node):
         return differences(node.before_sublet, node.production_settings())
 
     database = pinned("database")
-    node.run(database, *TENANTS)
+    node.run(database, *TIER_PODS)
     node.turn_every_feature_on()
     marks = {
         "groups/burstable/cpu.shares" if node.v1 else "groups/kubepods/memory.min",
@@ -32,7 +32,7 @@ def test_uninstall_leaves_the_cgroups_as_they_were_before_sublet(node):
     done = node.plane.sublet("uninstall", "--yes")
 
     assert done.returncode == 0, done.stdout + done.stderr
-    assert not any(node.kube.exists(pod) for pod in TENANTS)
+    assert not any(node.kube.exists(pod) for pod in TIER_PODS)
     assert node.container_ids(database, *PRODUCTION) == running
     assert (node.allocatable(MID_CPU), node.allocatable(BATCH_CPU)) == (None, None)
     assert node.guest.run("find /var/lib/sublet -type f") == ""

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from tests.support.programs import program
 
-REPOSITORY = Path(__file__).parents[3]
 CLONE_NEWNET = 0x40000000
 
 

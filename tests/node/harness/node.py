@@ -3,18 +3,19 @@
 import json
 from contextlib import contextmanager
 
+from sublet.cluster.reports import report_path
 from sublet.model.names import NAMESPACE
-from sublet.model.report import API_VERSION
 from tests.node.harness.cgroups import Cgroup
 from tests.node.harness.guest import NODE, PATIENCE_SECONDS, boot
 from tests.node.harness.host import private_network
 from tests.node.harness.workloads import PRODUCTION
+from tests.support.agents import POLICY
 from tests.support.control_plane import ControlPlane
+from tests.support.kube import path
 from tests.support.waiting import wait_until
 
 # None for Deployments: the service runs beside the control plane, and must not start in the guest as well.
 CONTROLLERS = "daemonset,garbagecollector,namespace,nodelifecycle,root-ca-cert-publisher,serviceaccount"
-POLICY = f"/api/v1/namespaces/{NAMESPACE}/configmaps/slo-controller-config"
 # Only waiting times differ from the defaults.
 BRISK = {
     "colocation-config": {
@@ -107,7 +108,7 @@ class Node:
         return self.kube.get(f"/api/v1/nodes/{NODE}")["status"]["allocatable"].get(resource)
 
     def report(self):
-        return self.kube.get(f"/apis/{API_VERSION}/nodereports/{NODE}")["status"]
+        return self.kube.get(report_path(NODE))["status"]
 
     def agent(self):
         pods = [
@@ -126,13 +127,11 @@ class Node:
         sections = sections or {}
         merged = {key: BRISK.get(key, {}) | sections.get(key, {}) for key in BRISK | sections}
         data = {k: v if k == "colocation-config" else {"clusterStrategy": v} for k, v in merged.items()}
-        policy = {
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"name": POLICY.rpartition("/")[2], "namespace": NAMESPACE},
-            "data": {key: json.dumps(value) for key, value in data.items()},
-        }
-        self.kube.request("PUT", POLICY, policy) if self.kube.exists(POLICY) else self.kube.create(policy)
+        policy = POLICY | {"data": {key: json.dumps(value) for key, value in data.items()}}
+        if self.kube.exists(policy):
+            self.kube.request("PUT", path(policy), policy)
+        else:
+            self.kube.create(policy)
 
     def turn_every_feature_on(self):
         self.set_policy(EVERY_FEATURE)
