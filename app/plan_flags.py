@@ -7,19 +7,19 @@ from collections.abc import Collection, Iterator
 from sublet.model.durations import parse_duration
 from sublet.model.errors import SubletError, quoted
 from sublet.planner.models.application import Application
-from sublet.planner.plans.brief import MAX_REPLICAS, Bounds, Brief
+from sublet.planner.plans.goals import MAX_REPLICAS, Bounds, Goals
 
 Texts = list[str] | None
 
 
-def brief_of(
+def goals_of(
     application: Application,
     slos: Texts,
     rates: Texts,
     fewest: Texts,
     most: Texts,
     priority: Texts,
-) -> Brief:
+) -> Goals:
     types, microservices = application.request_types, application.microservices
     lower, upper = (
         counts("--min-replicas", fewest, microservices),
@@ -29,7 +29,7 @@ def brief_of(
     for name, each in bounds.items():
         if each.fewest > each.most:
             raise SubletError(f"--min-replicas is above --max-replicas for {quoted(name)}; change one")
-    return Brief(
+    return Goals(
         objectives={name: _milliseconds(value) for name, value in _pairs("--slo", slos, types, "120ms")},
         rates={name: _rate(value) for name, value in _pairs("--rate", rates, types, "300")},
         bounds=bounds,

@@ -10,7 +10,7 @@ from app.charts import Line, line_chart
 from app.pages import write_page
 from sublet.planner.models.application import Application, Microservice
 from sublet.planner.models.graph import Graph, Stage
-from sublet.planner.plans.brief import MicroservicePlan, Plan
+from sublet.planner.plans.plan import MicroservicePlan, Plan
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +56,7 @@ def _chart(model: Microservice, planned: MicroservicePlan, percentile: float) ->
     loads = np.linspace(curve.lowest_load, curve.highest_load, 60)
     lines = [
         Line("traces", windows.loads, windows.latencies, "dots", colour=0),
-        Line("fit", loads, curve.latency(loads, model.host), colour=1),
+        Line("fit", loads, curve.latency(loads, model.utilisation), colour=1),
         Line("planned load", [planned.load] * 2, [0, planned.predicted_ms], "dashed", colour=2),
     ]
     return line_chart(

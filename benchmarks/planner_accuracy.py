@@ -12,7 +12,7 @@ import numpy as np
 from sublet.planner.models.application import learn
 from sublet.planner.models.load import Readings
 from sublet.planner.models.traffic import sort_traffic
-from sublet.planner.plans.brief import Bounds, Brief
+from sublet.planner.plans.goals import Bounds, Goals
 from sublet.planner.plans.planner import make_plan
 from sublet.planner.traces.files import read_spans
 from sublet.planner.traces.requests import requests_of
@@ -24,7 +24,7 @@ def predict(recordings, left_out):
     application = learn(sort_traffic(sorted(fitted, key=lambda each: each.time), Readings()), Readings(), 95)
     truth = sort_traffic(recordings[left_out], Readings())[0]
     bounds = dict.fromkeys(application.microservices, Bounds(1, 1))
-    plan = make_plan(application, Brief({truth.name: 1e6}, {truth.name: truth.peak_rate}, bounds))
+    plan = make_plan(application, Goals({truth.name: 1e6}, {truth.name: truth.peak_rate}, bounds))
     predicted, observed, entry = (
         plan.requests[0].predicted_ms,
         np.percentile(truth.latencies, 95),

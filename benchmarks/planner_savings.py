@@ -10,7 +10,7 @@ from benchmarks.queueing import Run, random_application, replicas_at
 from sublet.planner.models.application import learn
 from sublet.planner.models.load import Readings
 from sublet.planner.models.traffic import sort_traffic
-from sublet.planner.plans.brief import Brief
+from sublet.planner.plans.goals import Goals
 from sublet.planner.plans.merging import rounded_up
 from sublet.planner.plans.planner import Planner
 from sublet.planner.traces.requests import requests_of
@@ -80,7 +80,7 @@ def judge(entry, names, plans, periods, objectives):
 
 def compare(entry, application, means, objectives, periods):
     """Rows of replicas and violations: ours, then the baseline's at each scale."""
-    planners = {share: Planner(application, Brief(objectives, scaled(share)), {}) for _, share in periods}
+    planners = {share: Planner(application, Goals(objectives, scaled(share)), {}) for _, share in periods}
     plans = [
         {
             share: np.array([each.replicas for each in planner.plan().microservices])
@@ -113,7 +113,7 @@ def on_equal_terms(ours, sweep):
 
 def against_rounding(application, objectives, share):
     """Our replicas, and those of our own closed form with each fraction rounded up."""
-    planner = Planner(application, Brief(objectives, scaled(share)), {})
+    planner = Planner(application, Goals(objectives, scaled(share)), {})
     return planner.plan().replicas, rounded_up(planner.fractions).sum(), len(planner.fractions)
 
 

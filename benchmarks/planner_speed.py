@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.queueing import Run, random_application, replicas_at
-from sublet.planner.plans.brief import Brief
+from sublet.planner.plans.goals import Goals
 from sublet.planner.plans.planner import make_plan
 from sublet.planner.traces.files import read_spans
 from sublet.planner.traces.requests import requests_of
@@ -49,7 +49,7 @@ def plan(size):
     application, fitting = timed(lambda: learnt(spans))
     idle = Run(rng, entry, RATES, replicas_at(entry, RATES, 0.1), 2000)
     objectives = {name: 1.5 * np.percentile(idle.latencies_of(name), 95) for name in RATES}
-    result, planning = timed(lambda: make_plan(application, Brief(objectives, RATES)))
+    result, planning = timed(lambda: make_plan(application, Goals(objectives, RATES)))
     assert result.met
     print(
         f"{len(result.microservices)} microservices, {result.replicas} replicas: planned in {planning:.2f} s "

@@ -9,7 +9,7 @@ from sublet.model.objective import LatencyObjective
 from sublet.model.pods import Pod
 from sublet.model.state import Rows
 from sublet.model.store import Store
-from sublet.planner.online.hosts import Hosts
+from sublet.planner.online.utilisation import NodeUtilisation
 
 _NOTICEABLE = 0.05  # of a microservice's latency, between an idle node and a full one
 
@@ -19,15 +19,18 @@ class InterferenceAdvisor(Advisor):
 
     weight = 4.0  # a model of this very workload says more than any general rule
 
-    def __init__(self, objectives: Store[LatencyObjective], hosts: Hosts, clock: Callable[[], float]) -> None:
-        self._hosts, self._clock = hosts, clock
-        self._blame: dict[str, dict[str, Scores]] = {}  # by workload and objective: CPU's and memory's share
+    def __init__(
+        self, objectives: Store[LatencyObjective], utilisation: NodeUtilisation, clock: Callable[[], float]
+    ) -> None:
+        self._utilisation, self._clock = utilisation, clock
+        self._weights: dict[str, dict[str, Scores]] = {}  # by workload, then by objective
         objectives.listen(self._objective_changed)
 
     def scores(self, pod: Pod, rows: Rows) -> Scores | None:
-        if (blames := self._blame.get(pod.workload)) is None:
+        if (by_objective := self._weights.get(pod.workload)) is None:
             return None
-        slowdown = blames[min(blames)] @ self._hosts.utilisation(rows, self._clock())
+        # Of two objectives that name one Deployment, every replica must pick the same.
+        slowdown = by_objective[min(by_objective)] @ self._utilisation.of_rows(rows, self._clock())
         known = ~np.isnan(slowdown)
         if not known.any():
             return None
@@ -35,20 +38,21 @@ class InterferenceAdvisor(Advisor):
 
     def _objective_changed(self, old: LatencyObjective | None, new: LatencyObjective | None) -> None:
         if old is not None:
-            for workload in _blame_by_workload(old):
-                del self._blame[workload][old.metadata.name]
-                if not self._blame[workload]:
-                    del self._blame[workload]
+            for workload in _weights_by_workload(old):
+                del self._weights[workload][old.metadata.name]
+                if not self._weights[workload]:
+                    del self._weights[workload]
         if new is not None:
-            for workload, blame in _blame_by_workload(new).items():
-                self._blame.setdefault(workload, {})[new.metadata.name] = blame
+            for workload, weights in _weights_by_workload(new).items():
+                self._weights.setdefault(workload, {})[new.metadata.name] = weights
 
 
-def _blame_by_workload(objective: LatencyObjective) -> dict[str, Scores]:
-    blames = {}
+def _weights_by_workload(objective: LatencyObjective) -> dict[str, Scores]:
+    """CPU's and memory's shares of the latency that a full node would add."""
+    weights = {}
     for each in objective.status.microservices:
         if each.deployment and each.sensitivity:
             added = np.array([each.sensitivity.cpu_ms, each.sensitivity.memory_ms])
             if added.sum() > _NOTICEABLE * each.predicted_ms:
-                blames[f"{objective.metadata.namespace}/Deployment/{each.deployment}"] = added / added.sum()
-    return blames
+                weights[f"{objective.metadata.namespace}/Deployment/{each.deployment}"] = added / added.sum()
+    return weights

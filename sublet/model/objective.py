@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from msgspec import field
 
+from sublet.model.durations import parse_duration
 from sublet.model.objects import Condition, Object, Wire
 
 API_VERSION = "sublet.dev/v1alpha1"
@@ -20,6 +21,14 @@ class RequestSpec(Wire):
     service: str
     operation: str
     latency: str
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.service, self.operation
+
+    @property
+    def latency_ms(self) -> float:
+        return parse_duration(self.latency) * 1000
 
 
 class MicroserviceSpec(Wire):

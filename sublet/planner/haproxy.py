@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Mapping
 
-from sublet.planner.plans.brief import MicroservicePlan
+from sublet.planner.plans.plan import MicroservicePlan
 from sublet.planner.plans.priority import PROMOTION
 
 BAGGAGE_KEY = "sublet.request-type"

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from sublet.model.durations import DAY
 from sublet.model.policy.sections import Section, Settings
 
 # What OpenTelemetry's spanmetrics connector counts, before any sampling.
@@ -21,9 +22,7 @@ class PlannerSettings(Settings, frozen=True):
     rate_query: str = RATE_QUERY
     interval_seconds: Annotated[float, Meta(ge=0.5, le=3600)] = 15
     window_seconds: Annotated[int, Meta(ge=1, le=3600)] = 60  # of rates and of the latency observed
-    lookback_seconds: Annotated[float, Meta(ge=1, le=7 * 86_400)] = (
-        86_400  # read when an objective is first seen
-    )
+    lookback_seconds: Annotated[float, Meta(ge=1, le=7 * DAY)] = DAY  # read when an objective is first seen
 
 
 PLANNER = Section("latency-planner-config", PlannerSettings, flat=True)

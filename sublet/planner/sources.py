@@ -9,7 +9,7 @@ from pathlib import Path
 from sublet.model.errors import SubletError
 from sublet.planner.models.load import Readings, Series
 from sublet.planner.traces.files import read_spans
-from sublet.planner.traces.requests import Request, requests_of
+from sublet.planner.traces.requests import Request, TypeKey, requests_of
 from sublet.planner.traces.spans import Span
 
 _SLICES, _TRACES_PER_SLICE = 40, 1000
@@ -25,7 +25,9 @@ class Sources:
     since_s: float
     prometheus_url: str | None
     prometheus_token: str | None
-    queries: tuple[str, str, str]  # for rates, CPU and memory
+    rate_query: str
+    cpu_query: str
+    memory_query: str
     window_s: int
 
     async def read(self) -> tuple[list[Request], Readings]:
@@ -43,13 +45,13 @@ class Sources:
             return []
         if not self.services:
             raise SubletError("--jaeger needs --service NAME, the service where requests enter")
-        # The HTTP client takes as long to load as a plan to make.
+        # Imported late, as Prometheus is: loading the HTTP client takes as long as making a plan.
         from sublet.planner.traces.jaeger import Jaeger
 
         end, spans = time.time() - _ARRIVAL_S, []
         async with Jaeger(self.jaeger_url) as jaeger:
             for service in self.services:
-                spans += await jaeger.survey(
+                spans += await jaeger.sample(
                     service, max(end - self.since_s, 0), end, _SLICES, _TRACES_PER_SLICE
                 )
         return spans
@@ -58,18 +60,17 @@ class Sources:
         if not self.prometheus_url:
             return Readings()
         from sublet.cluster.prometheus import Prometheus
-        from sublet.planner.metrics import Metrics
+        from sublet.planner.queries import Queries
 
-        rate_query, *host_queries = self.queries
-        rates: dict[tuple[str, str], Series] = {}
+        rates: dict[TypeKey, Series] = {}
+        entry_services = Counter(request.service for request in requests)
         start, end = requests[0].time, min(requests[-1].time + self.window_s / 2, time.time())
         async with Prometheus(self.prometheus_url, self.prometheus_token) as prometheus:
-            metrics = Metrics(prometheus, self.window_s)
-            for service, _ in Counter(request.service for request in requests).most_common(
-                _MOST_ENTRY_SERVICES
-            ):
-                rates |= await metrics.rates(rate_query, service, start, end)
-            cpu, memory = [await metrics.utilisation(query, start, end) for query in host_queries]
+            queries = Queries(prometheus, self.window_s)
+            for service, _ in entry_services.most_common(_MOST_ENTRY_SERVICES):
+                rates |= await queries.rates(self.rate_query, service, start, end)
+            cpu = await queries.utilisation(self.cpu_query, start, end)
+            memory = await queries.utilisation(self.memory_query, start, end)
         if not (rates or cpu or memory):
             raise SubletError(
                 "Prometheus has no rates and no utilisation for the time of the traces; check --rate-query"

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from app.plan_flags import brief_of
+from app.plan_flags import goals_of
 from sublet.model.errors import SubletError
 from tests.planner.tracing import as_jaeger, shop_application, shop_spans
 from tests.support.programs import SUBLET
@@ -47,6 +47,13 @@ def test_an_objective_that_cannot_be_met_exits_with_its_floor(plan):
     assert f"the floor is {request['floorMs']:.1f} ms, set by store" in done.stderr
 
 
+def test_the_page_is_never_written_over_the_traces(tmp_path):
+    (file := tmp_path / "shop.json").write_text(traces := as_jaeger(shop_spans()))
+    command = [*SUBLET, "plan", file, "--slo", "browse=60ms", "--html", file]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, file.read_text() == traces) == (2, True)
+
+
 def test_a_service_without_a_jaeger_is_refused_rather_than_ignored(plan):
     done = plan("--service", "front")
     assert done.returncode == 2
@@ -68,4 +75,4 @@ def test_a_service_without_a_jaeger_is_refused_rather_than_ignored(plan):
 def test_a_wrong_flag_gets_the_remedy(flags, message):
     given = dict.fromkeys(("slos", "rates", "fewest", "most", "priority")) | flags
     with pytest.raises(SubletError, match=message):
-        brief_of(shop_application(), **given)
+        goals_of(shop_application(), **given)

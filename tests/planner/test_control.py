@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from sublet.model.objective import LatencyObjective, Mode, Sensitivity
 from sublet.planner.models.load import Series
-from sublet.planner.online import memory
-from sublet.planner.online.control import Target, decide
+from sublet.planner.online import store
+from sublet.planner.online.control import ScaleTarget, decide
 from sublet.planner.online.messages import Advice, NoAdvice, Observation, Question
 from sublet.planner.online.process import PlanningProcess
-from sublet.planner.plans.brief import MicroservicePlan, Plan, RequestPlan
+from sublet.planner.plans.plan import MicroservicePlan, Plan, RequestPlan
 from sublet.planner.settings import PlannerSettings
 from sublet.planner.traces.requests import requests_of
 from tests.planner.tracing import span
@@ -39,17 +39,17 @@ def advice(replicas, observed=80.0, expected=80.0, problem=None, probe=0):
 class Loop:
     """Passes a minute apart over a Deployment that does as it is told."""
 
-    def __init__(self, replicas, mode=Mode.SCALE, hands_off=""):
+    def __init__(self, replicas, mode=Mode.SCALE, obstacle=""):
         self.objective = stored_objective()
         self.objective.spec.mode = mode
         self.objective.status = replace(self.objective.status, requests=(), microservices=())
-        self.replicas, self.hands_off, self.now = replicas, hands_off, START
+        self.replicas, self.obstacle, self.now = replicas, obstacle, START
 
     def run(self, *passes):
         counts = []
         for each in passes:
-            target = Target(
-                self.objective.spec.microservices[0], self.replicas, self.replicas, self.hands_off
+            target = ScaleTarget(
+                self.objective.spec.microservices[0], self.replicas, self.replicas, self.obstacle
             )
             decision = decide(self.objective, {"web": target}, each, self.now, 60)
             self.objective.status, self.now = decision.status, self.now + timedelta(minutes=1)
@@ -82,7 +82,7 @@ def test_any_doubt_restarts_the_delay(doubt):
     assert Loop(8).run(*[advice(4)] * 5, doubt, *[advice(4)] * 6) == [8] * 11 + [6]
 
 
-@pytest.mark.parametrize("loop", [Loop(5, Mode.RECOMMEND), Loop(5, hands_off="is scaled by an HPA")])
+@pytest.mark.parametrize("loop", [Loop(5, Mode.RECOMMEND), Loop(5, obstacle="is scaled by an HPA")])
 def test_it_only_recommends_unless_told_and_free_to_scale(loop):
     assert set(loop.run(advice(9), *[advice(1)] * 9)) == {5}
     assert loop.objective.status.recommended == 1
@@ -105,14 +105,14 @@ def test_observed_latency_corrects_the_model_but_not_while_replicas_settle():
 
 
 def test_a_rare_peak_is_remembered_through_a_long_quiet_time(monkeypatch):
-    monkeypatch.setattr(memory, "MOST_CALLS", 50)
-    held = memory.Memory()
+    monkeypatch.setattr(store, "MOST_CALLS", 50)
+    held = store.TraceStore()
     for minute, rate in enumerate([900.0] + [10.0] * 30):
         now = minute * 60.0
         held.add_rates({("a", "a"): Series(np.array([now]), np.array([rate]))}, now)
         spans = [span("a", "", now * 1000 + at, now * 1000 + at + 1, trace=str(at)) for at in range(10)]
         held.add_requests(requests_of(spans), {}, now)
-    assert sorted({int(request.time // 60) for request in held.recall()[0]}) == [0, 27, 28, 29, 30]
+    assert sorted({int(request.time // 60) for request in held.contents()[0]}) == [0, 27, 28, 29, 30]
 
 
 async def test_a_planning_process_that_dies_costs_one_pass():
@@ -128,8 +128,8 @@ async def test_a_planning_process_that_dies_costs_one_pass():
 
 
 def test_node_utilisation_is_remembered_as_it_was_when_each_batch_ran():
-    held = memory.Memory()
+    held = store.TraceStore()
     for now, cpu in ((0, 0.2), (60, 0.9)):
         held.add_rates({("a", "a"): Series(np.array([now]), np.array([5.0]))}, now)
         held.add_requests(requests_of([span("a", "", now * 1000, now * 1000 + 1)]), {"n1": (cpu, 0.5)}, now)
-    assert held.recall()[1].cpu["n1"].at(np.array([10, 70])).tolist() == [0.2, 0.9]
+    assert held.contents()[1].cpu["n1"].at(np.array([10, 70])).tolist() == [0.2, 0.9]

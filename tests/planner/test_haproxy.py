@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 
 from sublet.planner.haproxy import priority_config, token
-from sublet.planner.plans.brief import MicroservicePlan
+from sublet.planner.plans.plan import MicroservicePlan
 from tests.support.programs import Process, free_port, program
 from tests.support.waiting import eventually
 

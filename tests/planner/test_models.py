@@ -6,11 +6,11 @@ from scipy.optimize import nnls
 
 from sublet.planner.models.curve import Windows, fit_curve
 from sublet.planner.models.least_squares import nonnegative_least_squares
-from sublet.planner.models.load import Readings, Series, counted_rate, counted_replicas
+from sublet.planner.models.load import Readings, Series, counted_rate, counted_replicas, utilisation_by_call
 from sublet.planner.traces.spans import Process, Span
 from tests.planner.tracing import learnt, shop_application, span
 
-UNKNOWN_HOST = np.full(2, np.nan)
+UNKNOWN_UTILISATION = np.full(2, np.nan)
 
 
 def windows(loads, latencies):
@@ -33,7 +33,10 @@ def test_least_squares_agrees_with_scipy(seed):
 def test_a_curve_rises_is_convex_and_is_the_maximum_of_its_lines(points):
     curve = fit_curve(windows(*zip(*points, strict=True))).curve
     loads = np.linspace(0, 2 * curve.highest_load, 50)
-    latencies, (slopes, intercepts) = curve.latency(loads, UNKNOWN_HOST), curve.lines(UNKNOWN_HOST)
+    latencies, (slopes, intercepts) = (
+        curve.latency(loads, UNKNOWN_UTILISATION),
+        curve.lines(UNKNOWN_UTILISATION),
+    )
     assert min(np.diff(latencies).min(), np.diff(latencies, 2).min()) >= -1e-9 * latencies.max()
     assert (loads[:, None] * slopes + intercepts).max(axis=1) == pytest.approx(latencies, rel=1e-6)
 
@@ -42,7 +45,7 @@ def test_an_incident_does_not_bend_the_curve():
     loads = np.linspace(10, 100, 40)
     latencies = 5 + loads / 10
     latencies[[3, 20, 21]] = 2000
-    assert fit_curve(windows(loads, latencies)).curve.latency(loads, UNKNOWN_HOST) == pytest.approx(
+    assert fit_curve(windows(loads, latencies)).curve.latency(loads, UNKNOWN_UTILISATION) == pytest.approx(
         5 + loads / 10, rel=0.1
     )
 
@@ -50,7 +53,7 @@ def test_an_incident_does_not_bend_the_curve():
 def test_the_error_is_measured_on_windows_left_out():
     # Four points that the curve can pass through exactly, so its error on what it has seen is 0.
     fit = fit_curve(windows([10, 20, 30, 40], [10, 11, 20, 60]))
-    assert fit.curve.latency(fit.windows.loads, UNKNOWN_HOST) == pytest.approx(
+    assert fit.curve.latency(fit.windows.loads, UNKNOWN_UTILISATION) == pytest.approx(
         fit.windows.latencies, rel=0.01
     )
     assert fit.error > 0.3
@@ -104,6 +107,15 @@ def test_interference_is_learnt_from_calls_on_quiet_and_busy_nodes():
     fit = learnt(spans, readings).microservices["a"].fit
     assert fit.curve.sensitivity(20) == pytest.approx([20, 0], abs=2)
     assert fit.missing == ("node memory use that varies apart from load",)
+
+
+def test_a_call_on_an_unknown_node_gets_the_mean_of_all_nodes_at_its_time():
+    by_node = {
+        "a": Series(np.array([0, 10.0]), np.array([0.2, 0.4])),
+        "b": Series(np.array([5, 20.0]), np.array([0.6, 1.0])),
+    }
+    found = utilisation_by_call(by_node, ["", "a"], np.array([0, 0, 0, 1]), np.array([-1, 12, 25, 25.0]))
+    assert found == pytest.approx([0.4, 0.5, 0.7, 0.4])
 
 
 def test_a_trace_that_lost_a_span_does_not_make_the_caller_look_slow():

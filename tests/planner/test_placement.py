@@ -6,7 +6,7 @@ from extender.interference import InterferenceAdvisor
 from sublet.model.objective import Sensitivity
 from sublet.model.report import NodeStatus, NodeUsage, Phase, Usage
 from sublet.model.store import Store
-from sublet.planner.online.hosts import Hosts
+from sublet.planner.online.utilisation import NodeUtilisation
 from tests.planner.test_control import stored_objective
 from tests.support.builders import make_node, make_pod, make_state
 
@@ -23,17 +23,19 @@ def state():
 
 
 @pytest.fixture
-def hosts(state):
-    hosts = Hosts(state)
+def utilisation(state):
+    utilisation = NodeUtilisation(state)
     for name, (cpu, memory) in (USE | {"stale": (0, 0)}).items():
         at = datetime.fromtimestamp(NOW - 600 * (name == "stale"), UTC)
-        hosts.record(name, NodeStatus(at, Phase.ENFORCING, NodeUsage(batch=Usage(cpu * 1000, memory * 1000))))
-    return hosts
+        utilisation.record(
+            name, NodeStatus(at, Phase.ENFORCING, NodeUsage(batch=Usage(cpu * 1000, memory * 1000)))
+        )
+    return utilisation
 
 
-def advise(state, hosts, cpu_ms, memory_ms, *, then_delete=False, **pod):
+def advise(state, utilisation, cpu_ms, memory_ms, *, then_delete=False, **pod):
     objectives, objective = Store(), stored_objective()
-    advisor = InterferenceAdvisor(objectives, hosts, lambda: NOW)
+    advisor = InterferenceAdvisor(objectives, utilisation, lambda: NOW)
     objective.status.microservices[0].sensitivity = Sensitivity(cpu_ms=cpu_ms, memory_ms=memory_ms)
     objectives.put("default/shop", objective)
     if then_delete:
@@ -43,18 +45,20 @@ def advise(state, hosts, cpu_ms, memory_ms, *, then_delete=False, **pod):
     )
 
 
-def test_a_microservice_avoids_what_it_is_sensitive_to_and_unmeasured_nodes_count_as_average(state, hosts):
-    assert advise(state, hosts, 30, 0) == pytest.approx([0.1, 0.9, 0.5, 0.5])
-    assert advise(state, hosts, 0, 30) == pytest.approx([0.9, 0.1, 0.5, 0.5])
+def test_a_microservice_avoids_what_it_is_sensitive_to_and_unmeasured_nodes_count_as_average(
+    state, utilisation
+):
+    assert advise(state, utilisation, 30, 0) == pytest.approx([0.1, 0.9, 0.5, 0.5])
+    assert advise(state, utilisation, 0, 30) == pytest.approx([0.9, 0.1, 0.5, 0.5])
 
 
-def test_there_is_no_opinion_without_a_model_that_shows_interference(state, hosts):
-    assert advise(state, hosts, 0.1, 0) is None
-    assert advise(state, hosts, 30, 0, owner="Deployment/other") is None
-    assert advise(state, hosts, 30, 0, namespace="other") is None
-    assert advise(state, hosts, 30, 0, then_delete=True) is None
+def test_there_is_no_opinion_without_a_model_that_shows_interference(state, utilisation):
+    assert advise(state, utilisation, 0.1, 0) is None
+    assert advise(state, utilisation, 30, 0, owner="Deployment/other") is None
+    assert advise(state, utilisation, 30, 0, namespace="other") is None
+    assert advise(state, utilisation, 30, 0, then_delete=True) is None
 
 
-def test_a_span_that_names_only_its_pod_is_traced_to_its_node(hosts):
-    found = hosts.of_places("default", ["web-1", "memory-heavy", "stale", "gone"], NOW)
+def test_a_span_that_names_only_its_pod_is_traced_to_its_node(utilisation):
+    found = utilisation.of_places("default", ["web-1", "memory-heavy", "stale", "gone"], NOW)
     assert found == {"web-1": USE["cpu-heavy"], "memory-heavy": USE["memory-heavy"]}

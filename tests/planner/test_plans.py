@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from benchmarks.queueing import Run
 from sublet.model.errors import SubletError
 from sublet.planner.models.graph import Graph, Stage
-from sublet.planner.plans.brief import Bounds, Brief
+from sublet.planner.plans.goals import Bounds, Goals
 from sublet.planner.plans.merging import Route, latency_targets, replicas_needed, rounded_up
 from sublet.planner.plans.planner import Planner, make_plan
 from sublet.planner.plans.priority import wait_factor
@@ -19,8 +19,8 @@ FORK = Graph((Stage("a", ((1, 2),)), Stage("b"), Stage("c")))
 RATES = {"browse": 900, "buy": 900}
 
 
-def plan_shop(browse=70, buy=110, rates=RATES, **brief):
-    return make_plan(shop_application(), Brief({"browse": browse, "buy": buy}, rates, **brief))
+def plan_shop(browse=70, buy=110, rates=RATES, **goals):
+    return make_plan(shop_application(), Goals({"browse": browse, "buy": buy}, rates, **goals))
 
 
 def replicas_of(plan):
@@ -86,13 +86,13 @@ def test_a_load_below_those_seen_is_said_to_be():
 @settings(max_examples=12)
 @given(st.integers(55, 110), st.integers(85, 130), st.integers(60, 220))
 def test_no_smaller_plan_meets_the_aims(browse, buy, rate):
-    brief = Brief({"browse": browse, "buy": buy}, {"browse": rate, "buy": rate})
-    planner = Planner(shop_application(), brief, {})
+    goals = Goals({"browse": browse, "buy": buy}, {"browse": rate, "buy": rate})
+    planner = Planner(shop_application(), goals, {})
     size = planner.plan().replicas
     ranges = (range(low, high + 1) for low, high in zip(planner.fewest, planner.most, strict=True))
     for smaller in (np.array(each) for each in itertools.product(*ranges) if sum(each) == size - 1):
         assert any(
-            each.replay(smaller).latency > aim
+            each.predict(smaller).latency > aim
             for each, aim in zip(planner.predictors, planner.aims, strict=True)
         )
 
@@ -110,7 +110,7 @@ def test_a_plan_keeps_its_bounds_and_its_word(browse, buy, rate, fewest, extra):
 
 
 def test_whole_numbers_beat_rounding_each_fraction_up():
-    planner = Planner(shop_application(), Brief({"browse": 60, "buy": 90}, RATES), {})
+    planner = Planner(shop_application(), Goals({"browse": 60, "buy": 90}, RATES), {})
     assert planner.plan().replicas < rounded_up(planner.fractions).sum()
 
 
@@ -133,7 +133,7 @@ def test_a_bound_that_forces_an_unseen_load_is_never_passed_over_in_silence():
 
 def test_traffic_without_an_objective_still_loads_what_it_shares():
     alone, crowded = (
-        make_plan(shop_application(), Brief({"browse": 70}, {"browse": 200, "buy": buy})) for buy in (0, 2000)
+        make_plan(shop_application(), Goals({"browse": 70}, {"browse": 200, "buy": buy})) for buy in (0, 2000)
     )
     assert "payment" not in replicas_of(alone)
     assert replicas_of(crowded)["store"] > 5 * replicas_of(alone)["store"]
@@ -142,7 +142,7 @@ def test_traffic_without_an_objective_still_loads_what_it_shares():
 def test_too_few_traces_are_refused_with_the_number_needed():
     application = learnt([span("a", "", at, at + 1, trace=str(at)) for at in range(0, 400, 10)])
     with pytest.raises(SubletError, match="has 40 usable traces, and a fit needs 100"):
-        make_plan(application, Brief({"a": 10}))
+        make_plan(application, Goals({"a": 10}))
 
 
 def test_priority_saves_replicas_only_where_it_is_declared():
@@ -172,7 +172,7 @@ def test_degenerate_traces_and_rates_still_give_a_finite_plan(apart_ms, length_m
         for at in range(120)
         for name, parent in (("a", ""), ("b", "a"))
     ]
-    plan = make_plan(learnt(spans), Brief({"a": 10}, {"a": rate}))
+    plan = make_plan(learnt(spans), Goals({"a": 10}, {"a": rate}))
     assert np.isfinite(plan.requests[0].predicted_ms)
     assert plan.met or rate
 

@@ -7,9 +7,9 @@ import pytest
 
 from sublet.cluster.prometheus import Prometheus
 from sublet.model.errors import SubletError
-from sublet.planner.metrics import Metrics
 from sublet.planner.models.load import Readings
 from sublet.planner.models.traffic import sort_traffic
+from sublet.planner.queries import Queries
 from sublet.planner.settings import CPU_QUERY, MEMORY_QUERY, RATE_QUERY
 from sublet.planner.traces.jaeger import Jaeger
 from sublet.planner.traces.requests import requests_of
@@ -18,7 +18,7 @@ from tests.support.programs import free_port
 from tests.support.prometheus import running_prometheus
 
 
-async def test_a_survey_of_a_busy_jaeger_leaves_out_whole_stretches_and_no_single_traces(tmp_path):
+async def test_a_sample_of_a_busy_jaeger_leaves_out_whole_stretches_and_no_single_traces(tmp_path):
     start, endpoint = int(time.time()) - 100, {"serviceName": "web"}
     spans = [
         {"traceId": f"{at:032x}", "id": f"{at:016x}", "name": "get", "localEndpoint": endpoint}
@@ -30,7 +30,7 @@ async def test_a_survey_of_a_busy_jaeger_leaves_out_whole_stretches_and_no_singl
         async with Jaeger(server.url) as jaeger:
             while len(await jaeger.search("web", start, start + 40, 5000)) < len(spans):  # noqa: ASYNC110
                 await asyncio.sleep(0.2)
-            found = await jaeger.survey("web", start, start + 38, slices=4, limit=200)
+            found = await jaeger.sample("web", start, start + 38, slices=4, limit=200)
     (traffic,) = sort_traffic(requests_of(found), Readings())
     assert len(found) < len(spans) / 3
     assert traffic.peak_rate == pytest.approx(50, rel=0.02)
@@ -61,9 +61,9 @@ async def test_rates_and_node_utilisation_come_from_the_usual_metrics(tmp_path):
     with running_prometheus(tmp_path) as server:
         server.write(series)
         async with Prometheus(server.url) as prometheus:
-            metrics, period = Metrics(prometheus, 60), (start + 100, start + 500)
-            found = [await metrics.rates(RATE_QUERY, 'we"b', *period)]
-            found += [await metrics.utilisation(query, *period) for query in (CPU_QUERY, MEMORY_QUERY)]
+            queries, period = Queries(prometheus, 60), (start + 100, start + 500)
+            found = [await queries.rates(RATE_QUERY, 'we"b', *period)]
+            found += [await queries.utilisation(query, *period) for query in (CPU_QUERY, MEMORY_QUERY)]
     middle = np.array([start + 300])
     values = [{key: round(each.at(middle)[0], 3) for key, each in by_key.items()} for by_key in found]
     assert values == [{('we"b', "get"): 30}, {"n1": 0.75}, {"n1": 0.6}]

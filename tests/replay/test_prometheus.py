@@ -6,7 +6,7 @@ import pytest
 
 from sublet.capacity.replay.prometheus import fetch_samples
 from sublet.capacity.replay.recording import build_recording
-from sublet.cluster.prometheus import Prometheus, PrometheusError, string_literal
+from sublet.cluster.prometheus import Prometheus, string_literal
 from sublet.model.errors import SubletError
 from tests.support.programs import ROOT, SUBLET, free_port
 from tests.support.prometheus import running_prometheus
@@ -125,16 +125,16 @@ async def test_mistakes_are_named(server, path, label, message):
         await fetch(server.url + path, [label])
 
 
-async def test_instant_queries_and_refusals(server):
+async def test_a_query_is_answered_or_refused_with_the_cause(server):
     async with Prometheus(server.url + "/") as prometheus:
         query = f'kube_node_status_allocatable{{node="one",resource="cpu",cluster={string_literal(CLUSTER)}}}'
-        (found,) = await prometheus.query(query, at=END)
+        (found,) = await prometheus.query_range(query, END, END, 60)
         assert (found.labels["node"], found.times.tolist(), found.values.tolist()) == ("one", [END], [8])
-        with pytest.raises(PrometheusError, match="parse error"):
-            await prometheus.query("up{")
+        with pytest.raises(SubletError, match="parse error"):
+            await prometheus.query_range("up{", END, END, 60)
 
 
 async def test_an_unreachable_server_is_named_without_its_password():
-    with pytest.raises(PrometheusError, match=r"cannot reach Prometheus at http://127.0.0.1") as caught:
+    with pytest.raises(SubletError, match=r"cannot reach Prometheus at http://127.0.0.1") as caught:
         await fetch(f"http://me:secret@127.0.0.1:{free_port()}")
     assert "secret" not in str(caught.value)

@@ -42,10 +42,9 @@ class Histograms:
         self._slot[~new] = kept
         self._slot[new] = np.delete(np.arange(len(self._weights)), kept)[: new.sum()]
         self._weights[self._slot[new]] = 0
-        self._total, self._bucket, self._under = (
-            np.append(column, np.zeros((1, 2), column.dtype), axis=0)[sources]
-            for column in (self._total, self._bucket, self._under)
-        )
+        self._total = np.vstack([self._total, (0, 0)])[sources]
+        self._bucket = np.vstack([self._bucket, (0, 0)])[sources]
+        self._under = np.vstack([self._under, (0, 0)])[sources]
 
     def add(self, now: float, usage: Floats) -> Floats:
         """Add a sample to every row, and return the upper edge of the bucket at the percentile."""

@@ -126,7 +126,7 @@ def _runs(samples: Aligned, pods_are_named: bool) -> _Runs:
         owner, silent_steps = series, 0 if samples.punctual else 1
     else:
         # Without names, a workload that appears on another node is taken to have moved there.
-        owner, silent_steps = samples.workload_of_series[series], SILENCE_SECONDS // samples.step_s
+        owner, silent_steps = samples.workload_of_series[series], int(SILENCE_SECONDS / samples.step_s)
     # One clock for all owners, each in a stretch of its own, so that one search finds every next appearance.
     offset = owner * len(samples.times)
     appearances = np.append(np.sort(offset + first), np.iinfo(np.intp).max)

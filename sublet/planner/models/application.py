@@ -9,12 +9,12 @@ import numpy as np
 from sublet.planner.arrays import Floats, Ints, split_by
 from sublet.planner.models.curve import SHORTEST_LATENCY_MS, Fit, fit_curve, group_calls
 from sublet.planner.models.graph import Graph, vote_graph
-from sublet.planner.models.load import Readings, counted_replicas, utilisation
+from sublet.planner.models.load import Readings, counted_replicas, utilisation_by_call
 from sublet.planner.models.traffic import Traffic
 from sublet.planner.traces.spans import Process
 
 FEWEST_TRACES = 100
-_MOST_SHAPES = 6000
+_MOST_TRACES_KEPT = 6000
 _LATEST_CALLS = 200
 _INCIDENT = 2.5  # times the curve; a window this slow is not replayed as if the load had caused it
 
@@ -26,11 +26,11 @@ class Microservice:
     own_ms: float  # the percentile over all calls
     gap_ms: float
     replicas: int  # when last seen
-    host: Floats  # CPU and memory utilisation of its nodes when last seen
+    utilisation: Floats  # of its nodes' CPU and memory, when last seen
 
 
 @dataclass(frozen=True, slots=True)
-class Shapes:
+class RelativeTraces:
     """Real requests with the load taken out: each call's latency as a share of what its curve expected.
 
     Percentiles do not add. Scaling these requests to a plan and combining them along the graph keeps what a
@@ -49,7 +49,7 @@ class RequestType:
     peak_rate: float
     calls: Mapping[str, float]  # per request, by microservice, awaited or not
     graph: Graph | None  # None with too few traces to predict from
-    shapes: Shapes | None
+    relative: RelativeTraces | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,11 +96,11 @@ def learn(traffic: Sequence[Traffic], readings: Readings, percentile: float) -> 
     firsts = np.split(calls.first, np.cumsum([len(each.requests) for each in traffic])[:-1])
     for each, fan_out, first in zip(traffic, fan_outs, firsts, strict=True):
         usable = np.flatnonzero(calls.trusted[first] & (each.rate.at(calls.time[first]) > 0))
-        graph, shapes = (
-            _trace_shapes(each, usable, first, calls) if len(usable) >= FEWEST_TRACES else (None, None)
+        graph, relative = (
+            _relative_traces(each, usable, first, calls) if len(usable) >= FEWEST_TRACES else (None, None)
         )
         known = {name: count for name, count in fan_out.items() if name in microservices}
-        request_types[each.name] = RequestType(each.name, len(usable), each.peak_rate, known, graph, shapes)
+        request_types[each.name] = RequestType(each.name, len(usable), each.peak_rate, known, graph, relative)
     return Application(percentile, microservices, request_types)
 
 
@@ -115,8 +115,11 @@ def _fit_microservices(
     names, services = calls.number("service")
     nodes, node_rows = calls.number("place")
     _, instances = calls.number("instance")
-    hosts = np.column_stack(
-        [utilisation(by_node, nodes, node_rows, calls.time) for by_node in (readings.cpu, readings.memory)]
+    utilisation = np.column_stack(
+        [
+            utilisation_by_call(by_node, nodes, node_rows, calls.time)
+            for by_node in (readings.cpu, readings.memory)
+        ]
     )
     ordered = np.lexsort((calls.time, services))
     microservices = {}
@@ -131,21 +134,25 @@ def _fit_microservices(
         rows, loads = rows[timed], loads[timed]
         if not len(rows):
             continue
-        windows, window_of = group_calls(loads, hosts[rows], calls.own[rows] + calls.gap[rows], percentile)
+        windows, window_of = group_calls(
+            loads, utilisation[rows], calls.own[rows] + calls.gap[rows], percentile
+        )
         fit = fit_curve(windows)
-        expected = fit.curve.latency(loads, hosts[rows])
+        expected = fit.curve.latency(loads, utilisation[rows])
         seen = np.where(window_of >= 0, windows.latencies[window_of], 0)
         calls.tail[rows] = np.maximum(
             np.where(seen > _INCIDENT * expected, seen, expected), SHORTEST_LATENCY_MS
         )
         own, gap = np.percentile([calls.own[rows], calls.gap[rows]], percentile, axis=1).tolist()
-        host = hosts[rows[-_LATEST_CALLS:]].mean(axis=0)
-        microservices[name] = Microservice(name, fit, own, gap, int(replicas[-1]), host)
+        latest = utilisation[rows[-_LATEST_CALLS:]].mean(axis=0)
+        microservices[name] = Microservice(name, fit, own, gap, int(replicas[-1]), latest)
     return microservices
 
 
-def _trace_shapes(traffic: Traffic, usable: Ints, first: Ints, calls: _Calls) -> tuple[Graph, Shapes]:
-    chosen = usable[np.linspace(0, len(usable) - 1, min(len(usable), _MOST_SHAPES)).astype(np.intp)]
+def _relative_traces(
+    traffic: Traffic, usable: Ints, first: Ints, calls: _Calls
+) -> tuple[Graph, RelativeTraces]:
+    chosen = usable[np.linspace(0, len(usable) - 1, min(len(usable), _MOST_TRACES_KEPT)).astype(np.intp)]
     graph, offsets = vote_graph([traffic.requests[index] for index in chosen])
     rows = first[chosen] + offsets
     latencies = np.where(offsets >= 0, calls.own[rows] + calls.gap[rows], 0)
@@ -155,7 +162,7 @@ def _trace_shapes(traffic: Traffic, usable: Ints, first: Ints, calls: _Calls) ->
     # A stage that a request skipped counts as usual, or the graph a request took would pass for strain.
     usual = np.nansum(tails, axis=1) / np.maximum((~np.isnan(tails)).sum(axis=1), 1)
     strain = np.where(np.isnan(tails), usual[:, None], tails).sum(axis=0)
-    # Blurred, so that a replay draws on all the times that were much alike, not on one stretch of them.
+    # Blurred, so that a prediction draws on all the times that were much alike, not on one stretch of them.
     strain *= np.random.default_rng(0).uniform(0.97, 1.03, len(strain))
     order = np.argsort(strain)
-    return graph, Shapes(np.ascontiguousarray(shares[:, order]), stretch[order], strain[order])
+    return graph, RelativeTraces(np.ascontiguousarray(shares[:, order]), stretch[order], strain[order])

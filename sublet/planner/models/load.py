@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sublet.planner.arrays import Floats, Ints, split_by
+from sublet.planner.traces.requests import TypeKey
 
 _SHORTEST_STRETCH = 30  # arrivals
 _EVIDENCE_OF_CHANGE = 9.0  # log-likelihood; steady Poisson arrivals seldom reach it
@@ -27,7 +28,7 @@ class Series:
 class Readings:
     """What is known beside the traces. Rates and replicas that are not given are counted from them."""
 
-    rates: Mapping[tuple[str, str], Series] = field(default_factory=dict)  # by entry service and operation
+    rates: Mapping[TypeKey, Series] = field(default_factory=dict)
     cpu: Mapping[str, Series] = field(default_factory=dict)  # utilisation from 0 to 1, by node
     memory: Mapping[str, Series] = field(default_factory=dict)
     replicas: Mapping[str, int] = field(default_factory=dict)  # by microservice, throughout the traces
@@ -97,7 +98,7 @@ def counted_replicas(instances: Ints) -> Ints:
     return np.cumsum(np.bincount(born, minlength=size) - np.bincount(gone, minlength=size))[:-1]
 
 
-def utilisation(by_node: Mapping[str, Series], nodes: list[str], rows: Ints, times: Floats) -> Floats:
+def utilisation_by_call(by_node: Mapping[str, Series], nodes: list[str], rows: Ints, times: Floats) -> Floats:
     """For each call, the reading of node `nodes[row]`, or the mean of all nodes if it has none; else NaN."""
     readings = np.full(len(times), np.nan)
     if not by_node:
@@ -105,7 +106,11 @@ def utilisation(by_node: Mapping[str, Series], nodes: list[str], rows: Ints, tim
     for node, here in zip(nodes, split_by(rows, np.argsort(rows, kind="stable")), strict=True):
         if node in by_node:
             readings[here] = by_node[node].at(times[here])
-    moments, moment_of = np.unique(times[unknown := np.isnan(readings)], return_inverse=True)
-    total = sum((series.at(moments) for series in by_node.values()), np.zeros(len(moments)))
-    readings[unknown] = total[moment_of] / len(by_node)
+    unknown = np.isnan(readings)
+    readings[unknown] = _mean(list(by_node.values())).at(times[unknown])
     return readings
+
+
+def _mean(series: list[Series]) -> Series:
+    times = np.unique(np.concatenate([each.times for each in series]))
+    return Series(times, sum((each.at(times) for each in series), np.zeros(len(times))) / len(series))

@@ -8,7 +8,7 @@ import numpy as np
 
 from sublet.planner.arrays import Floats
 from sublet.planner.models.load import Readings, Series, counted_rate, resumptions
-from sublet.planner.traces.requests import Request
+from sublet.planner.traces.requests import Request, TypeKey
 
 MAX_REQUEST_TYPES = 200
 
@@ -25,8 +25,8 @@ class Traffic:
     latencies: Floats
 
     @property
-    def key(self) -> tuple[str, str]:
-        return self.requests[0].service, self.requests[0].operation
+    def key(self) -> TypeKey:
+        return self.requests[0].key
 
 
 def sort_traffic(requests: Sequence[Request], readings: Readings) -> list[Traffic]:
@@ -36,7 +36,7 @@ def sort_traffic(requests: Sequence[Request], readings: Readings) -> list[Traffi
     """
     groups = defaultdict(list)
     for request in requests:
-        groups[request.service, request.operation].append(request)
+        groups[request.key].append(request)
     commonest = sorted(groups, key=lambda key: -len(groups[key]))[:MAX_REQUEST_TYPES]
     namesakes = Counter(operation for _, operation in commonest)
     breaks = resumptions(np.array([request.time for request in requests]))
@@ -48,7 +48,7 @@ def sort_traffic(requests: Sequence[Request], readings: Readings) -> list[Traffi
 
 def _traffic(name: str, requests: list[Request], readings: Readings, breaks: Floats) -> Traffic:
     times = np.array([request.time for request in requests])
-    if (key := (requests[0].service, requests[0].operation)) in readings.rates:
+    if (key := requests[0].key) in readings.rates:
         rate, source = readings.rates[key], "Prometheus"
     else:
         sampling = np.array([readings.sampling or request.sampling for request in requests])

@@ -18,7 +18,7 @@ from sublet.model.objective import (
 from sublet.model.objects import Condition
 from sublet.model.reasons import Reason
 from sublet.planner.online.messages import Advice, NoAdvice, Observation
-from sublet.planner.plans.brief import MicroservicePlan
+from sublet.planner.plans.plan import MicroservicePlan
 
 _STEP_DOWN = 0.25  # of a Deployment's replicas, once per delay
 _CORRECTION_GAIN = 0.3
@@ -39,29 +39,29 @@ class PlanReason(Reason):
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class ScaleTarget:
     """A microservice that the objective names, and its Deployment."""
 
     spec: MicroserviceSpec
     replicas: int = 0
     ready: int = 0
-    hands_off: str = ""  # why it is not ours to scale
+    obstacle: str = ""  # why it is not ours to scale; empty if it is
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
     status: ObjectiveStatus
-    scales: list[tuple[Target, int]]
+    scales: list[tuple[ScaleTarget, int]]
 
 
 def corrections_of(objective: LatencyObjective) -> list[float]:
     known = {(each.service, each.operation): each.correction for each in objective.status.requests}
-    return [known.get((each.service, each.operation), 1.0) for each in objective.spec.requests]
+    return [known.get(each.key, 1.0) for each in objective.spec.requests]
 
 
 def decide(
     objective: LatencyObjective,
-    targets: Mapping[str, Target],
+    targets: Mapping[str, ScaleTarget],
     advice: Advice | NoAdvice,
     now: datetime,
     window_s: float,
@@ -91,7 +91,7 @@ def decide(
     delay = timedelta(seconds=parse_duration(objective.spec.scale_down_delay))
     for each in plan.microservices:
         target, since, wanted = targets.get(each.name), None, each.replicas
-        if target and not target.hands_off:
+        if target and not target.obstacle:
             if slow and settled:
                 wanted = max(wanted, min(advice.probes.get(each.name, 0), target.spec.max_replicas))
             if objective.spec.mode is Mode.SCALE:
@@ -100,9 +100,8 @@ def decide(
                 if wanted > target.replicas and (plan.met or slow):
                     scales.append((target, wanted))
                 elif since and now - since >= delay:
-                    scales.append(
-                        (target, max(wanted, target.replicas - max(int(target.replicas * _STEP_DOWN), 1)))
-                    )
+                    step = max(int(target.replicas * _STEP_DOWN), 1)
+                    scales.append((target, max(wanted, target.replicas - step)))
                     since = None
         microservices.append(_microservice_status(each, wanted, target, advice, since))
 
@@ -155,7 +154,7 @@ def _request_statuses(
 def _microservice_status(
     planned: MicroservicePlan,
     wanted: int,
-    target: Target | None,
+    target: ScaleTarget | None,
     advice: Advice,
     surplus_since: datetime | None,
 ) -> MicroserviceStatus:
@@ -174,12 +173,12 @@ def _microservice_status(
 
 
 def _scaling_condition(
-    objective: LatencyObjective, targets: Mapping[str, Target], now: datetime
+    objective: LatencyObjective, targets: Mapping[str, ScaleTarget], now: datetime
 ) -> Condition:
     if objective.spec.mode is not Mode.SCALE:
         return _condition(objective, "Scaling", False, PlanReason.RECOMMENDING, "set mode: Scale to act", now)
     obstacles = "; ".join(
-        f"{each.spec.deployment_name} {each.hands_off}" for each in targets.values() if each.hands_off
+        f"{each.spec.deployment_name} {each.obstacle}" for each in targets.values() if each.obstacle
     )
     reason = PlanReason.LEFT_ALONE if obstacles else PlanReason.SCALING
     return _condition(objective, "Scaling", not obstacles, reason, obstacles, now)

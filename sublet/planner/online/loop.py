@@ -16,10 +16,10 @@ from sublet.model.names import NAMESPACE
 from sublet.model.objective import API_VERSION, KIND, Deployment, LatencyObjective, MicroserviceSpec, Mode
 from sublet.model.policy.sections import CONFIG_MAP, LivePolicy
 from sublet.model.store import Store
-from sublet.planner.online.control import Decision, PlanReason, Target, corrections_of, decide
-from sublet.planner.online.hosts import Hosts
+from sublet.planner.online.control import Decision, PlanReason, ScaleTarget, corrections_of, decide
 from sublet.planner.online.messages import Advice, NoAdvice, Question
 from sublet.planner.online.process import PlanningProcess
+from sublet.planner.online.utilisation import NodeUtilisation
 from sublet.planner.settings import PlannerSettings
 
 log = structlog.get_logger()
@@ -35,16 +35,11 @@ class ObjectiveLoop:
         api: Api,
         objectives: Store[LatencyObjective],
         policy: LivePolicy[PlannerSettings],
-        hosts: Hosts,
+        utilisation: NodeUtilisation,
         events: Events,
     ) -> None:
-        self._api, self._objectives, self._policy, self._hosts, self._events = (
-            api,
-            objectives,
-            policy,
-            hosts,
-            events,
-        )
+        self._api, self._objectives, self._policy = api, objectives, policy
+        self._utilisation, self._events = utilisation, events
         self._process = PlanningProcess()
         self._places: dict[str, list[str]] = {}  # by objective
 
@@ -64,9 +59,8 @@ class ObjectiveLoop:
                     key: places for key, places in self._places.items() if key in self._objectives
                 }
                 if self._objectives:
-                    await asyncio.sleep(
-                        started + self._policy.scoped.cluster.interval_seconds - time.monotonic()
-                    )
+                    due = started + self._policy.scoped.cluster.interval_seconds
+                    await asyncio.sleep(due - time.monotonic())
                 else:
                     await self._process.stop()
                     await asyncio.sleep(_IDLE_S)
@@ -89,7 +83,7 @@ class ObjectiveLoop:
             now = datetime.fromtimestamp(int(time.time()), UTC)
             await self._act(latest, decide(latest, targets, advice, now, settings.window_seconds))
 
-    async def _targets(self, objective: LatencyObjective) -> dict[str, Target]:
+    async def _targets(self, objective: LatencyObjective) -> dict[str, ScaleTarget]:
         namespace, named = objective.metadata.namespace, objective.spec.microservices
         autoscalers = await autoscaled_deployments(self._api, namespace) if named else {}
         owners = {name: f"HorizontalPodAutoscaler {owner}" for name, owner in autoscalers.items()}
@@ -97,21 +91,20 @@ class ObjectiveLoop:
             if (
                 other.metadata.namespace == namespace
                 and other.spec.mode is Mode.SCALE
-                and _age(other) < _age(objective)
+                and _created(other) < _created(objective)
             ):
                 owners |= {
                     each.deployment_name: f"{KIND} {other.metadata.name}" for each in other.spec.microservices
                 }
         targets = {}
         for each in named:
-            targets[each.name] = _target(
-                each, await find_deployment(self._api, namespace, each.deployment_name), owners
-            )
+            deployment = await find_deployment(self._api, namespace, each.deployment_name)
+            targets[each.name] = _target(each, deployment, owners)
             owners.setdefault(each.deployment_name, f"the earlier entry {each.name}")
         return targets
 
     def _question(
-        self, objective: LatencyObjective, targets: Mapping[str, Target], settings: PlannerSettings
+        self, objective: LatencyObjective, targets: Mapping[str, ScaleTarget], settings: PlannerSettings
     ) -> Question:
         metadata, now = objective.metadata, time.time()
         return Question(
@@ -122,11 +115,11 @@ class ObjectiveLoop:
             settings=settings,
             now=now,
             ready={name: each.ready for name, each in targets.items()},
-            pinned={
-                name: each.replicas for name, each in targets.items() if each.hands_off and each.replicas
-            },
+            fixed={name: each.replicas for name, each in targets.items() if each.obstacle and each.replicas},
             corrections=corrections_of(objective),
-            hosts=self._hosts.of_places(metadata.namespace, self._places.get(metadata.key, ()), now),
+            utilisation=self._utilisation.of_places(
+                metadata.namespace, self._places.get(metadata.key, ()), now
+            ),
         )
 
     async def _act(self, objective: LatencyObjective, decision: Decision) -> None:
@@ -151,15 +144,15 @@ class ObjectiveLoop:
             await write_status(self._api, objective, decision.status)
 
 
-def _age(objective: LatencyObjective) -> tuple[str, str]:
+def _created(objective: LatencyObjective) -> tuple[str, str]:
     """Of two objectives that name one Deployment, the older scales it."""
     return str(objective.metadata.creation_timestamp), objective.metadata.name
 
 
-def _target(spec: MicroserviceSpec, deployment: Deployment | None, owners: Mapping[str, str]) -> Target:
+def _target(spec: MicroserviceSpec, deployment: Deployment | None, owners: Mapping[str, str]) -> ScaleTarget:
     if deployment is None:
-        return Target(spec, hands_off="is not a Deployment of this namespace")
+        return ScaleTarget(spec, obstacle="is not a Deployment of this namespace")
     replicas, ready = deployment.spec.replicas, deployment.status.ready_replicas
     if owner := owners.get(spec.deployment_name):
-        return Target(spec, replicas, ready, f"is scaled by {owner}")
-    return Target(spec, replicas, ready, "" if replicas else "was scaled to zero")
+        return ScaleTarget(spec, replicas, ready, f"is scaled by {owner}")
+    return ScaleTarget(spec, replicas, ready, "" if replicas else "was scaled to zero")

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from sublet.model.objective import ObjectiveSpec, Sensitivity
-from sublet.planner.plans.brief import Plan
+from sublet.planner.plans.plan import Plan
 from sublet.planner.settings import PlannerSettings
 
 
@@ -15,9 +15,9 @@ class Question(Struct, frozen=True):
     settings: PlannerSettings
     now: float
     ready: dict[str, int]  # replicas, by microservice
-    pinned: dict[str, int]  # replicas that are not ours to change
+    fixed: dict[str, int]  # replicas that are not ours to change
     corrections: list[float]  # in the order of `spec.requests`
-    hosts: dict[str, tuple[float, float]]  # CPU and memory utilisation of the places last asked for
+    utilisation: dict[str, tuple[float, float]]  # CPU and memory utilisation of the places last asked for
 
 
 class Observation(Struct, frozen=True):

@@ -9,28 +9,28 @@ import msgspec
 
 from sublet.model.errors import SubletError
 from sublet.planner.online.messages import Advice, NoAdvice, Question
-from sublet.planner.online.student import Student
+from sublet.planner.online.planning import ObjectivePlanner
 
 _NICENESS = 10
 
 
 def main() -> None:
     os.nice(_NICENESS)
-    students: dict[tuple[str, frozenset[str]], Student] = {}
+    planners: dict[tuple[str, frozenset[str]], ObjectivePlanner] = {}
     for line in sys.stdin.buffer:
         question = msgspec.json.decode(line, type=Question)
         # An objective that names other entry services is about other traces.
         key = question.uid, frozenset(request.service for request in question.spec.requests)
         others = set(question.known_uids) - {question.uid}
-        students = {each: student for each, student in students.items() if each == key or each[0] in others}
+        planners = {each: planner for each, planner in planners.items() if each == key or each[0] in others}
         answer: Advice | NoAdvice
         try:
-            answer = asyncio.run(students.setdefault(key, Student()).advise(question))
+            answer = asyncio.run(planners.setdefault(key, ObjectivePlanner()).advise(question))
         except SubletError as error:
             answer = NoAdvice(str(error))
         except Exception:  # one tenant's traces must not cost the others what was learnt for them
             traceback.print_exc()
-            del students[key]
+            del planners[key]
             answer = NoAdvice("planning failed on these traces; report the error in Sublet's log")
         sys.stdout.buffer.write(msgspec.json.encode(answer) + b"\n")
         sys.stdout.buffer.flush()

@@ -35,10 +35,8 @@ def latency_targets(graph: Graph, work: Floats, base: Floats, budget: float) -> 
     merged_steps: list[list[tuple[float, float]]] = [[] for _ in graph.stages]
     for index in reversed(range(len(graph.stages))):
         for step in graph.stages[index].steps:
-            step_root, step_base = (
-                math.hypot(*[roots[each] for each in step]),
-                max([bases[each] for each in step]),
-            )
+            step_root = math.hypot(*[roots[each] for each in step])
+            step_base = max([bases[each] for each in step])
             merged_steps[index].append((step_root, step_base))
             roots[index] += step_root
             bases[index] += step_base

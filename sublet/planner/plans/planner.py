@@ -1,4 +1,4 @@
-"""From an application's models and a brief to a plan."""
+"""From an application's models and the goals to a plan."""
 
 from dataclasses import replace
 
@@ -6,9 +6,10 @@ import numpy as np
 
 from sublet.planner.arrays import Floats, Ints
 from sublet.planner.models.application import Application
-from sublet.planner.plans.brief import Bounds, Brief, MicroservicePlan, Plan, RequestPlan
+from sublet.planner.plans.goals import Bounds, Goals
 from sublet.planner.plans.merging import replicas_needed, rounded_up
-from sublet.planner.plans.prediction import Demand, Orders, Predictor, Replay
+from sublet.planner.plans.plan import MicroservicePlan, Plan, RequestPlan
+from sublet.planner.plans.prediction import Demand, Orders, Prediction, Predictor
 from sublet.planner.plans.search import Search
 
 _LOAD_TOLERANCE = 1.03  # rates are not measured more closely than this
@@ -16,37 +17,37 @@ _NEAR_THE_FLOOR = 1.1  # what an objective that cannot be met is replaced by
 _CALIBRATIONS = 3
 
 
-def make_plan(application: Application, brief: Brief) -> Plan:
-    """The brief must name only request types that the application has."""
-    planner = Planner(application, brief, brief.priorities)
+def make_plan(application: Application, goals: Goals) -> Plan:
+    """The goals must name only request types that the application has."""
+    planner = Planner(application, goals, goals.priorities)
     plans = [planner.plan()]
-    if not all(brief.priorities.values()):
-        orders = {name: order or planner.urgency(name) for name, order in brief.priorities.items()}
-        plans.append(Planner(application, brief, orders).plan())
+    if not all(goals.priorities.values()):
+        orders = {name: order or planner.urgency(name) for name, order in goals.priorities.items()}
+        plans.append(Planner(application, goals, orders).plan())
     return min(plans, key=lambda plan: (not plan.met, plan.replicas))
 
 
-def _aims(brief: Brief, floors: Floats) -> Floats:
+def _aims(goals: Goals, floors: Floats) -> Floats:
     """By request type, the latency to plan for."""
-    objectives = np.array([*brief.objectives.values()], float)
-    with_headroom = np.maximum(objectives * (1 - brief.headroom), (floors + objectives) / 2)
+    objectives = np.array([*goals.objectives.values()], float)
+    with_headroom = np.maximum(objectives * (1 - goals.headroom), (floors + objectives) / 2)
     return np.where(floors <= objectives, with_headroom, floors * _NEAR_THE_FLOOR).clip(1e-9)
 
 
 class Planner:
     """Plans for one choice of priorities."""
 
-    def __init__(self, application: Application, brief: Brief, orders: Orders) -> None:
-        self._brief, self._orders = brief, orders
-        self.demand = demand = Demand(application, brief)
+    def __init__(self, application: Application, goals: Goals, orders: Orders) -> None:
+        self._goals, self._orders = goals, orders
+        self.demand = demand = Demand(application, goals)
         # The cheapest plan for an exact rate runs its dearest queues at their knees, where a small rise is
         # ruinous. So replicas are chosen for a surge, and described at the rates given.
-        rates = {name: rate * (1 + brief.surge) for name, rate in demand.type_rates.items()}
-        self._at_given_rates, self.predictors = (
-            [Predictor(application.request_types[name], each, brief, orders) for name in brief.objectives]
-            for each in (demand, Demand(application, replace(brief, rates=rates)))
-        )
-        bounds = [brief.bounds.get(name, Bounds()) for name in demand.names]
+        rates = {name: rate * (1 + goals.surge) for name, rate in demand.type_rates.items()}
+        surged = Demand(application, replace(goals, rates=rates))
+        planned = [application.request_types[name] for name in goals.objectives]
+        self.predictors = [Predictor(each, surged, goals, orders) for each in planned]
+        self._at_given_rates = [Predictor(each, demand, goals, orders) for each in planned]
+        bounds = [goals.bounds.get(name, Bounds()) for name in demand.names]
         fewest, self._allowed = np.array([(each.fewest, each.most) for each in bounds]).T
         curves = [each.fit.curve for each in demand.microservices]
         lowest, highest = np.array([(curve.lowest_load, curve.highest_load) for curve in curves]).T
@@ -54,10 +55,10 @@ class Planner:
         self._within_seen = rounded_up(demand.rates / highest / _LOAD_TOLERANCE)
         self.fewest = np.clip(self._within_seen, fewest, self._allowed)
         self.most = np.clip(rounded_up(demand.rates / lowest), self.fewest, self._allowed)
-        self._floors = [predictor.replay(self.most) for predictor in self._at_given_rates]
+        self._floors = [predictor.predict(self.most) for predictor in self._at_given_rates]
         floors = np.array([each.latency for each in self._floors])
-        surge_floors = np.array([predictor.replay(self.most).latency for predictor in self.predictors])
-        self._given_aims = _aims(brief, floors)
+        surge_floors = np.array([predictor.predict(self.most).latency for predictor in self.predictors])
+        self._given_aims = _aims(goals, floors)
         # What a surge adds even with the most replicas is excused, since no plan could prevent it.
         self.aims = self._given_aims + np.maximum(surge_floors - floors, 0)
         self._needs = self._closed_form()
@@ -65,10 +66,9 @@ class Planner:
 
     def plan(self) -> Plan:
         replicas = Search(self.predictors, self.aims, self.fewest, self.most).run(rounded_up(self.fractions))
-        # That excuse must not cost an objective at the rates given.
-        return self._describe(
-            Search(self._at_given_rates, self._given_aims, self.fewest, self.most).top_up(replicas)
-        )
+        # What was excused under a surge must not cost an objective at the rates given.
+        at_given_rates = Search(self._at_given_rates, self._given_aims, self.fewest, self.most)
+        return self._describe(at_given_rates.top_up(replicas))
 
     def urgency(self, microservice: str) -> tuple[str, ...]:
         """The planned request types that call a microservice, by their target there, tightest first."""
@@ -76,22 +76,22 @@ class Planner:
         for predictor, need in zip(self.predictors, self._needs, strict=True):
             if (here := predictor.owners == self.demand.index.get(microservice)).any():
                 needs[predictor.name] = need[here].max()
-        return tuple(sorted(needs, key=lambda name: (-needs[name], self._brief.objectives[name])))
+        return tuple(sorted(needs, key=lambda name: (-needs[name], self._goals.objectives[name])))
 
     def _closed_form(self) -> list[Floats]:
         """By request type and stage, the fractional replicas that it would need if it were planned alone.
 
-        The closed form adds latencies, and percentiles do not add, so a replay sets its budget.
+        The closed form adds latencies, and percentiles do not add, so a prediction sets its budget.
         """
         near = np.sqrt(self.fewest * self.most)
         for _ in range(_CALIBRATIONS):
             needs = []
             for predictor, aim in zip(self.predictors, self.aims, strict=True):
-                replay = predictor.replay(near)
-                route = predictor.route(replay, near)
-                budget = route.graph.end_to_end(route.latencies(near)) * aim / max(replay.latency, 1e-9)
+                prediction = predictor.predict(near)
+                route = predictor.route(prediction, near)
+                budget = route.graph.end_to_end(route.latencies(near)) * aim / max(prediction.latency, 1e-9)
                 needs.append(replicas_needed(route, float(budget), self.most))
-            near = near**0.25 * self._enough_for(needs) ** 0.75
+            near = near**0.25 * self._enough_for(needs) ** 0.75  # damped, or it would oscillate
         return needs
 
     def _enough_for(self, needs: list[Floats]) -> Floats:
@@ -126,12 +126,11 @@ class Planner:
         met = not any(request.problem for request in requests)
         return Plan(demand.percentile, int(replicas.sum()), met, requests, microservices)
 
-    def _describe_request(self, predictor: Predictor, at_most: Replay, replicas: Ints) -> RequestPlan:
-        demand, objective, floor = self.demand, self._brief.objectives[predictor.name], at_most.latency
+    def _describe_request(self, predictor: Predictor, at_most: Prediction, replicas: Ints) -> RequestPlan:
+        demand, objective, floor = self.demand, self._goals.objectives[predictor.name], at_most.latency
         culprit = int(np.bincount(predictor.owners, at_most.weights() * at_most.stage_latencies).argmax())
-        shortfall = np.array([predictor.name in demand.rates_by_type[name] for name in demand.names]) * (
-            self._within_seen / self._allowed
-        )
+        called = np.array([predictor.name in demand.rates_by_type[name] for name in demand.names])
+        shortfall = called * self._within_seen / self._allowed
         problem = None
         if shortfall.max() > 1:
             culprit = int(shortfall.argmax())
@@ -148,5 +147,5 @@ class Planner:
                 f"{demand.latencies(self.most)[culprit]:.1f} ms at {limit}; "
                 f"raise the objective, or {remedy}"
             )
-        rate, predicted = demand.type_rates[predictor.name], predictor.replay(replicas).latency
+        rate, predicted = demand.type_rates[predictor.name], predictor.predict(replicas).latency
         return RequestPlan(predictor.name, rate, objective, predicted, floor, demand.names[culprit], problem)

@@ -9,7 +9,7 @@ import numpy as np
 from sublet.model.errors import SubletError, quoted
 from sublet.planner.arrays import Floats, Ints
 from sublet.planner.models.application import FEWEST_TRACES, Application, RequestType
-from sublet.planner.plans.brief import Brief
+from sublet.planner.plans.goals import Goals
 from sublet.planner.plans.merging import Route
 from sublet.planner.plans.priority import wait_factor
 
@@ -20,20 +20,20 @@ Orders = Mapping[str, tuple[str, ...]]
 
 
 class Demand:
-    """The microservices that a brief's objectives depend on, with all the traffic that reaches them."""
+    """The microservices that the objectives depend on, with all the traffic that reaches them."""
 
-    def __init__(self, application: Application, brief: Brief) -> None:
+    def __init__(self, application: Application, goals: Goals) -> None:
         types = application.request_types
-        for name in brief.objectives:
+        for name in goals.objectives:
             if types[name].graph is None:
                 raise SubletError(
                     f"{quoted(name)} has {types[name].traces} usable traces, and a fit needs "
                     f"{FEWEST_TRACES}; give traces of a longer time, or sample more of them"
                 )
         self.percentile = application.percentile
-        self.type_rates = {name: brief.rates.get(name, each.peak_rate) for name, each in types.items()}
+        self.type_rates = {name: goals.rates.get(name, each.peak_rate) for name, each in types.items()}
         self.names = list(
-            dict.fromkeys(name for planned in brief.objectives for name in types[planned].calls)
+            dict.fromkeys(name for planned in goals.objectives for name in types[planned].calls)
         )
         self.index = {name: index for index, name in enumerate(self.names)}
         self.microservices = [application.microservices[name] for name in self.names]
@@ -43,7 +43,7 @@ class Demand:
                 self.rates_by_type[name][each.name] = self.type_rates[each.name] * count
         self.rates = np.array([sum(self.rates_by_type[name].values()) for name in self.names])
         slopes, self.base = np.array(
-            [each.fit.curve.lines(each.host) for each in self.microservices]
+            [each.fit.curve.lines(each.utilisation) for each in self.microservices]
         ).swapaxes(0, 1)
         self.work = slopes * self.rates[:, None]
 
@@ -53,7 +53,7 @@ class Demand:
 
 
 @dataclass(frozen=True, slots=True)
-class Replay:
+class Prediction:
     """A request type's traces, scaled to one plan."""
 
     latency: float  # the end-to-end percentile
@@ -74,33 +74,33 @@ class Replay:
 class Predictor:
     """Predicts one request type's end-to-end percentile by replaying its traces at other latencies."""
 
-    def __init__(self, request_type: RequestType, demand: Demand, brief: Brief, orders: Orders) -> None:
-        assert request_type.graph and request_type.shapes, "Demand refuses a type without them"
-        self.name, self.graph, self._shapes = request_type.name, request_type.graph, request_type.shapes
+    def __init__(self, request_type: RequestType, demand: Demand, goals: Goals, orders: Orders) -> None:
+        assert request_type.graph and request_type.relative, "Demand refuses a type without them"
+        self.name, self.graph, self._traces = request_type.name, request_type.graph, request_type.relative
         self._demand = demand
-        self._correction = brief.corrections.get(self.name, 1.0)
+        self._correction = goals.corrections.get(self.name, 1.0)
         names = [stage.microservice for stage in self.graph.stages]
         self.owners = np.array([demand.index[name] for name in names])
         self._orders = {stage: orders[name] for stage, name in enumerate(names) if orders.get(name)}
         # Traces taken under priority already show its gain, which must not be counted twice.
-        self._undo = np.ones(len(names))
+        self._undo_priority = np.ones(len(names))
         for stage in self._orders:
-            shares = self._shapes.shares[stage]
-            if brief.priorities[names[stage]] and shares.any():
-                self._undo[stage] = max(1 / np.percentile(shares[shares > 0], demand.percentile), 1)
+            shares = self._traces.shares[stage]
+            if goals.priorities[names[stage]] and shares.any():
+                self._undo_priority[stage] = max(1 / np.percentile(shares[shares > 0], demand.percentile), 1)
 
     def stage_latencies(self, replicas: Floats | Ints) -> Floats:
         idle, loaded = self._demand.base[self.owners, 0], self._demand.latencies(replicas)[self.owners]
-        return np.asarray((idle + (loaded - idle) * self._wait_factors(replicas)) * self._undo)
+        return np.asarray((idle + (loaded - idle) * self._wait_factors(replicas)) * self._undo_priority)
 
-    def replay(self, replicas: Floats | Ints) -> Replay:
+    def predict(self, replicas: Floats | Ints) -> Prediction:
         """Uses the traces from the times most like the plan, since queues change the shape of latency too."""
-        stage_latencies, strain = self.stage_latencies(replicas), self._shapes.strain
+        stage_latencies, strain = self.stage_latencies(replicas), self._traces.strain
         middle = int(strain.searchsorted(stage_latencies.sum()))
         first = max(min(middle - _REPLAYED // 2, len(strain) - _REPLAYED), 0)
-        shares = self._shapes.shares[:, first : first + _REPLAYED]
+        shares = self._traces.shares[:, first : first + _REPLAYED]
         latencies = shares * stage_latencies[:, None]
-        totals = self.graph.end_to_end(latencies) * self._shapes.stretch[first : first + _REPLAYED]
+        totals = self.graph.end_to_end(latencies) * self._traces.stretch[first : first + _REPLAYED]
         ranked = totals.argsort()
 
         def around(below: float, above: float) -> Ints:
@@ -112,17 +112,17 @@ class Predictor:
 
         # A mean of neighbouring ranks, or the search would chase the luck of one request.
         latency, slow = float(totals[around(0.4, 0.35)].mean()) * self._correction, around(2, 0.8)
-        return Replay(latency, stage_latencies, shares[:, slow], self.graph.slack(latencies[:, slow]))
+        return Prediction(latency, stage_latencies, shares[:, slow], self.graph.slack(latencies[:, slow]))
 
-    def changes(self, replay: Replay, replicas: Ints) -> Floats:
+    def changes(self, prediction: Prediction, replicas: Ints) -> Floats:
         """By microservice, about what the end-to-end percentile would gain if it alone had these replicas."""
-        slower = replay.shares * (self.stage_latencies(replicas) - replay.stage_latencies)[:, None]
-        delays = np.where(replay.slack == 0, slower, np.maximum(slower - replay.slack, 0))
-        return np.bincount(self.owners, delays.mean(axis=1) * replay.scale(), len(replicas)).astype(float)
+        slower = prediction.shares * (self.stage_latencies(replicas) - prediction.stage_latencies)[:, None]
+        delays = np.where(prediction.slack == 0, slower, np.maximum(slower - prediction.slack, 0))
+        return np.bincount(self.owners, delays.mean(axis=1) * prediction.scale(), len(replicas)).astype(float)
 
-    def route(self, replay: Replay, replicas: Floats | Ints) -> Route:
-        """Latencies that add, as the closed form needs: those of a typical slow request in this replay."""
-        weights = (replay.shares.mean(axis=1) * self._undo)[:, None]
+    def route(self, prediction: Prediction, replicas: Floats | Ints) -> Route:
+        """Latencies that add, as the closed form needs: those of this prediction's typical slow request."""
+        weights = (prediction.shares.mean(axis=1) * self._undo_priority)[:, None]
         factors = self._wait_factors(replicas)[:, None]
         work, base = self._demand.work[self.owners], self._demand.base[self.owners]
         idle = base[:, :1]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sublet.planner.arrays import Floats, Ints
-from sublet.planner.plans.prediction import Predictor, Replay
+from sublet.planner.plans.prediction import Prediction, Predictor
 
 _SOFTNESS = 0.01  # a request type this much nearer its aim than another counts e times as much
 _EFFORT = 100_000  # stages replayed; counting work rather than time keeps plans reproducible
@@ -23,7 +23,7 @@ _TRIED = 30
 @dataclass(frozen=True, slots=True)
 class _Trial:
     replicas: Ints
-    replays: list[Replay]
+    predictions: list[Prediction]
     usage: Floats  # by request type, the share of its aim that it takes
 
     @property
@@ -60,15 +60,15 @@ class Search:
 
     def _try(self, replicas: Ints) -> _Trial:
         self._trials_left -= 1
-        replays = [predictor.replay(replicas) for predictor in self._predictors]
-        return _Trial(replicas, replays, np.array([replay.latency for replay in replays]) / self._aims)
+        predictions = [predictor.predict(replicas) for predictor in self._predictors]
+        return _Trial(replicas, predictions, np.array([each.latency for each in predictions]) / self._aims)
 
     def _changes(self, trial: _Trial, change: Ints | int) -> Floats:
         """By request type and microservice, the change in usage if it alone changed; infinite if barred."""
         wanted = trial.replicas + change
         allowed = np.clip(wanted, self._fewest, self._most)
-        pairs = zip(self._predictors, trial.replays, strict=True)
-        changes = np.array([predictor.changes(replay, allowed) for predictor, replay in pairs])
+        pairs = zip(self._predictors, trial.predictions, strict=True)
+        changes = np.array([predictor.changes(prediction, allowed) for predictor, prediction in pairs])
         return np.where(wanted == allowed, changes / self._aims[:, None], np.inf)
 
     def _effects(self, trial: _Trial, change: Ints | int) -> Floats:
@@ -118,19 +118,20 @@ class Search:
             return None
         changes = np.array([self._changes(best, change) for change in _REACH.tolist()])
         prices = best.prices + 0.2 / len(self._aims)  # a request type with room now may have none then
-        moves, usage = np.zeros((1, 0), np.int8), best.usage[None, :]
+        net_change, usage = np.zeros(1, np.intp), best.usage[None, :]
+        choices = []  # by microservice: the earlier plan that each plan in the beam extends, and by what move
         for options in changes.transpose(2, 0, 1):
             allowed = np.isfinite(options[:, 0])
             usage = (usage[:, None] + options[allowed]).reshape(-1, len(self._aims))
-            moves = np.column_stack(
-                [moves.repeat(allowed.sum(), axis=0), np.tile(_REACH[allowed], len(moves))]
-            )
-            kept = _best_of_each(moves.sum(axis=1), usage @ prices)
-            moves, usage = moves[kept], usage[kept]
-        for row in _best(np.where(moves.sum(axis=1) == -1, usage.max(axis=1), np.inf), _TRIED):
-            if (trial := self._try(best.replicas + moves[row])).fits:
-                return trial
-        return None
+            net_change = (net_change[:, None] + _REACH[allowed]).ravel()
+            kept = _best_of_each(net_change, usage @ prices)
+            net_change, usage = net_change[kept], usage[kept]
+            choices.append((kept // allowed.sum(), _REACH[allowed][kept % allowed.sum()]))
+        rows = _best(np.where(net_change == -1, usage.max(axis=1), np.inf), _TRIED)
+        moves = np.zeros((len(rows), len(choices)), np.intp)
+        for microservice, (earlier, move) in reversed(list(enumerate(choices))):
+            moves[:, microservice], rows = move[rows], earlier[rows]
+        return next((trial for move in moves if (trial := self._try(best.replicas + move)).fits), None)
 
 
 def _best(costs: Floats, count: int) -> Ints:

@@ -1,33 +1,19 @@
 """Traces from a live Jaeger, through the API that its own UI uses."""
 
-from typing import Self
-
-import aiohttp
 import numpy as np
 
-from sublet.cluster.addresses import Address
+from sublet.cluster.monitoring import MonitoringClient
 from sublet.model.errors import SubletError
 from sublet.planner.traces.formats import decode_spans
 from sublet.planner.traces.spans import Span
 
-MAX_ANSWER_BYTES = 256 << 20
-_TIMEOUT = aiohttp.ClientTimeout(total=120, sock_connect=10)
 _NARROWING = 4
 _NARROWEST_SLICE_S = 0.01
 
 
-class Jaeger:
-    """The URL may hold a path prefix, and `user:password@` for basic authentication."""
-
-    def __init__(self, url: str) -> None:
-        self._address = Address.parse(url, "Jaeger", "http://localhost:16686")
-
-    async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(timeout=_TIMEOUT, trust_env=True)
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+class Jaeger(MonitoringClient):
+    server, example_url = "Jaeger", "http://localhost:16686"
+    max_answer_bytes, remedy_if_too_large = 256 * 2**20, "plan from files"
 
     async def search(self, service: str, start: float, end: float, limit: int) -> list[Span]:
         """The spans of up to `limit` traces that reach a service between two Unix times."""
@@ -37,26 +23,14 @@ class Jaeger:
             "end": str(int(end * 1e6)),
             "limit": str(limit),
         }
-        shown, body = self._address.shown, bytearray()
-        try:
-            async with self._session.get(f"{self._address.url}/api/traces", params=query) as response:
-                if not response.ok:
-                    raise SubletError(
-                        f"Jaeger at {shown} gave HTTP {response.status}; check the URL and its credentials"
-                    )
-                async for chunk in response.content.iter_any():
-                    body += chunk
-                    if len(body) > MAX_ANSWER_BYTES:
-                        raise SubletError(
-                            f"{shown} sent over {MAX_ANSWER_BYTES >> 20} MiB at once; plan from files"
-                        )
-        except (aiohttp.ClientError, TimeoutError) as error:
+        status, body = await self._request("/api/traces", query=query)
+        if status >= 400:
             raise SubletError(
-                f"cannot reach Jaeger at {shown} ({type(error).__name__}); check the URL"
-            ) from error
-        return decode_spans(bytes(body), f"the answer of {shown}")
+                f"Jaeger at {self.address} gave HTTP {status}; check the URL and its credentials"
+            )
+        return decode_spans(bytes(body), f"the answer of {self.address}")
 
-    async def survey(self, service: str, start: float, end: float, slices: int, limit: int) -> list[Span]:
+    async def sample(self, service: str, start: float, end: float, slices: int, limit: int) -> list[Span]:
         """Every trace in evenly spread slices of the time, each made short enough to hold fewer than `limit`.
 
         A search that hits its limit leaves traces out, and rates counted from it would be too low.

@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from sublet.planner.traces.spans import Kind, Process, Span, Trace, join_traces
 
+TypeKey = tuple[str, str]  # what makes a request type: the entry service and its operation
+
 
 class Call(Struct, gc=False):
     """One visit to a microservice. Start and end count from its caller's start, on the caller's clock."""
@@ -34,6 +36,10 @@ class Request(Struct, gc=False):
         return self.calls[0].process.service
 
     @property
+    def key(self) -> TypeKey:
+        return self.service, self.operation
+
+    @property
     def latency_ms(self) -> float:
         return self.calls[0].end_us / 1000
 
@@ -51,7 +57,7 @@ def requests_of(spans: Iterable[Span]) -> list[Request]:
     A trace without a root is a request if it starts at the edge, where an untraced gateway made the missing
     parent. If it starts at a microservice that others call, it is a fragment and is left out.
     """
-    requests = [request for trace in join_traces(spans) if (request := _dissect(trace))]
+    requests = [request for trace in join_traces(spans) if (request := _request_of(trace))]
     if not all(request.rooted for request in requests):
         called = {
             call.process.service
@@ -63,7 +69,7 @@ def requests_of(spans: Iterable[Span]) -> list[Request]:
     return sorted(requests, key=lambda request: request.time)
 
 
-def _dissect(trace: Trace) -> Request | None:
+def _request_of(trace: Trace) -> Request | None:
     children: dict[str, list[Span]] = defaultdict(list)
     tops = []
     for span in trace.values():

@@ -12,7 +12,7 @@ from sublet.planner.arrays import Floats
 _STALE_S = 300
 
 
-class Hosts:
+class NodeUtilisation:
     def __init__(self, state: ClusterState) -> None:
         self._state = state
         self._cpu, self._memory, self._sampled_at = np.zeros((3, 0))  # by row
@@ -30,16 +30,11 @@ class Hosts:
             self._cpu[row], self._memory[row] = used.cpu_milli / cpu, used.memory_bytes / memory
             self._sampled_at[row] = status.sampled_at.timestamp()
 
-    def utilisation(self, rows: Rows, now: float) -> Floats:
+    def of_rows(self, rows: Rows, now: float) -> Floats:
         """A row of CPU and a row of memory shares, NaN without a fresh report."""
         self._fit()
         return np.where(
             self._sampled_at[rows] > now - _STALE_S, [self._cpu[rows], self._memory[rows]], np.nan
-        )
-
-    def _fit(self) -> None:
-        self._cpu, self._memory, self._sampled_at = map(
-            self._state.sized, (self._cpu, self._memory, self._sampled_at)
         )
 
     def of_places(self, namespace: str, places: Iterable[str], now: float) -> dict[str, tuple[float, float]]:
@@ -48,5 +43,10 @@ class Hosts:
             place: pod.node if (pod := self._state.pods.get(f"{namespace}/{place}")) else place
             for place in places
         }
-        shares = self.utilisation(self._state.rows_of(list(nodes.values())), now).T.tolist()
+        shares = self.of_rows(self._state.rows_of(list(nodes.values())), now).T.tolist()
         return {place: (cpu, memory) for place, (cpu, memory) in zip(nodes, shares, strict=True) if cpu >= 0}
+
+    def _fit(self) -> None:
+        self._cpu, self._memory, self._sampled_at = map(
+            self._state.sized, (self._cpu, self._memory, self._sampled_at)
+        )

@@ -8,20 +8,19 @@ import numpy as np
 from sublet.cluster.prometheus import Prometheus, TimeSeries, string_literal
 from sublet.model.errors import SubletError, quoted
 from sublet.planner.models.load import Series
+from sublet.planner.traces.requests import TypeKey
 
 _MOST_RATE_STEPS = 10_000
 _MOST_NODE_STEPS = 300
 
 
-class Metrics:
+class Queries:
     """Queries may hold `$window`, and `$service` and `$namespace`, which become quoted strings."""
 
     def __init__(self, prometheus: Prometheus, window_s: int, namespace: str = "") -> None:
         self._prometheus, self._window_s, self._namespace = prometheus, window_s, namespace
 
-    async def rates(
-        self, query: str, service: str, start: float, end: float
-    ) -> dict[tuple[str, str], Series]:
+    async def rates(self, query: str, service: str, start: float, end: float) -> dict[TypeKey, Series]:
         """Requests per second at an entry service, by that service and operation."""
         found = await self._read(query, service, start, end, _MOST_RATE_STEPS, ("span_name", "operation"))
         return {(service, operation): series for operation, series in found.items()}

@@ -1,33 +1,8 @@
-"""What a plan is asked to achieve, and what it answers."""
-
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+"""A plan: the replicas of each microservice, and the latencies that they bring."""
 
 from msgspec import Struct
 
-MAX_REPLICAS = 100_000
-DEFAULT_HEADROOM = 0.05
-DEFAULT_SURGE = 0.1
 _FAR_BELOW = 0.8  # of the lowest load seen
-
-
-@dataclass(frozen=True, slots=True)
-class Bounds:
-    fewest: int = 1
-    most: int = MAX_REPLICAS
-
-
-@dataclass(frozen=True, slots=True)
-class Brief:
-    objectives: Mapping[str, float]  # ms, by request type
-    rates: Mapping[str, float] = field(default_factory=dict)  # by request type; the peak seen if left out
-    bounds: Mapping[str, Bounds] = field(default_factory=dict)  # by microservice
-    # The microservices behind a proxy that enforces priority, each with the order that it enforced while the
-    # traces were taken. The planner chooses the order where that is empty.
-    priorities: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    corrections: Mapping[str, float] = field(default_factory=dict)  # observed over predicted, by request type
-    headroom: float = DEFAULT_HEADROOM  # the share of each objective kept back for the models' error
-    surge: float = DEFAULT_SURGE  # the rise of every rate that the plan should bear
 
 
 class MicroservicePlan(Struct, frozen=True, rename="camel"):
