@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from app.service import Service
 from sublet.capacity.book import Book
 from sublet.capacity.inputs import Report
-from sublet.capacity.keeper import ProfileKeeper
+from sublet.capacity.profile_keeper import ProfileKeeper
 from sublet.capacity.publisher import Publisher
 from sublet.cluster.loops import every
 from sublet.cluster.policy import POLICY_KEY
@@ -91,21 +91,20 @@ class SampleCluster:
         writes = InMemoryWrites(self._book.inputs)
         publisher = Publisher(self._book, writes.publish_figures, self._service.events)
         keeper = ProfileKeeper(self._book.inputs, writes.save_profile_set)
-        self._book.inputs.reports.listen(keeper.report_changed)
         self._service.extender.synced = True
-        for ticks_ago in reversed(range(_PAST_TICKS)):
-            now = time.time() - ticks_ago * DAY / _PAST_TICKS
-            self._report(now, DAY / _PAST_TICKS)
-            await self._book.refresh(now)
-            for moment in (now - _TICK_SECONDS, now):  # a drop needs two passes to settle
-                await keeper.keep(moment)
-                await publisher.publish(moment)
-            await self._book.refresh(now)
-            self._service.part(Overview).record(now)
-            self._turn_over_jobs()
-            await self._tracker.catch_up()
-            await self._schedule(now)
-        self._book.inputs.reports.unlisten(keeper.report_changed)
+        with keeper.following():
+            for ticks_ago in reversed(range(_PAST_TICKS)):
+                now = time.time() - ticks_ago * DAY / _PAST_TICKS
+                self._report(now, DAY / _PAST_TICKS)
+                await self._book.refresh(now)
+                for moment in (now - _TICK_SECONDS, now):  # a drop needs two passes to settle
+                    await keeper.keep(moment)
+                    await publisher.publish(moment)
+                await self._book.refresh(now)
+                self._service.part(Overview).record(now)
+                self._turn_over_jobs()
+                await self._tracker.catch_up()
+                await self._schedule(now)
 
     async def live(self) -> None:
         self._agents[layout.LEAKING_NODE].leaking = next(self._live_ticks) % _LEAK_EVERY in _LEAK_TICKS

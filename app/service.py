@@ -23,6 +23,8 @@ from webhook.chain import Chain
 
 T = TypeVar("T")
 
+_START_POLL_SECONDS = 0.02
+
 
 class Service:
     """The modules of `app.wiring` fill it in before it starts. In the demo there is no `api`."""
@@ -36,7 +38,7 @@ class Service:
         self.extender = Extender(self.state)
         self.routes = APIRouter()  # for operators: not served to the network
         self.loops = Loops()  # on every replica
-        self.leader_loops = Loops()  # started, after the first sync, each time this replica becomes leader
+        self.leader_loops = Loops()  # started each time this replica, once ready, becomes leader
         self.watches: list[Watch[Any]] = []
         self.synced = asyncio.Event()  # every watch has had its first full listing
         self.conditions: dict[str, Callable[[], bool]] = {"has read the cluster": self.synced.is_set}
@@ -69,23 +71,24 @@ class Service:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self.loops.add("first sync", self._sync)
-        if self.api is not None:
-            identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-            self.after_sync(
-                "election", Election(self.api, identity, self.leader_loops, self.settings.lease_seconds).run
-            )
+        self.loops.add("start, then stand for election", self._start)
         async with self.loops.running():
             yield
 
-    async def _sync(self) -> None:
+    async def _start(self) -> None:
         for watch in self.watches:
             await watch.synced.wait()
         self.extender.synced = True
         self.synced.set()
+        while self.unmet_conditions:  # noqa: ASYNC110 - they are plain functions, with no event to wait for
+            await asyncio.sleep(_START_POLL_SECONDS)
         # What was just read lives long and holds no cycles; each full collection would stall on it.
         gc.freeze()
-        await asyncio.Event().wait()
+        if self.api is None:
+            await asyncio.Event().wait()
+        else:
+            identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+            await Election(self.api, identity, self.leader_loops, self.settings.lease_seconds).run()
 
     @property
     def unmet_conditions(self) -> list[str]:

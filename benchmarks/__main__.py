@@ -27,6 +27,7 @@ def plan(data):
         ["replay_speed", *months[:1], "--times", "10"],
         ["queue_releases"],
         ["queue_decisions"],
+        ["queue_startup"],
         ["planner_savings", "--oracle"],
         ["planner_speed", *traces],
         *([["planner_accuracy", data / "traces"]] if traces else []),

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from sublet.capacity.inputs import Report
-from sublet.capacity.keeper import SETS, set_of
+from sublet.capacity.profile_keeper import SETS, set_of
 from sublet.capacity.recorder import Recorder
 from sublet.capacity.workloads import Workloads, pack_window
 from sublet.model.history import ProfileSet

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from benchmarks.realistic import LONG_AGO, stored_node, stored_pod
 from sublet.capacity.inputs import Report
-from sublet.capacity.keeper import set_of
+from sublet.capacity.profile_keeper import set_of
 from sublet.capacity.recorder import Recorder
 from sublet.capacity.workloads import Workloads, pack_window
 from sublet.cluster.api import connect
@@ -114,6 +114,8 @@ class LargeCluster:
         chance = random.Random(1)
         self._cores = [chance.uniform(0.03, 0.5) for _ in range(self.pod_count // REPLICAS + 1)]
         self._residents = {name: [] for name in self.names}
+        for team in range(TEAMS):
+            plane.kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"team-{team}"}})
         seed(plane, self._pods(chance))
         self._statuses = {name: self._status(residents) for name, residents in self._residents.items()}
         self.production_milli = {name: s.usage.production.cpu_milli for name, s in self._statuses.items()}

@@ -13,10 +13,11 @@ from app.service import Service
 from extender.load import LoadAdvisor
 from sublet.capacity import metrics
 from sublet.capacity.book import Book
+from sublet.capacity.calibration_keeper import CalibrationKeeper, SaveCalibration
 from sublet.capacity.inputs import Inputs
-from sublet.capacity.keeper import CalibrationKeeper, ProfileKeeper, SaveCalibration, SaveProfiles
 from sublet.capacity.mover import Mover
 from sublet.capacity.policy_status import review_policy
+from sublet.capacity.profile_keeper import ProfileKeeper, SaveProfiles
 from sublet.capacity.publisher import Publisher, Write
 from sublet.cluster.api import Api
 from sublet.cluster.capacity import publish_figures, save_calibration, save_profile_set
@@ -95,11 +96,8 @@ def _keepers(
 ) -> list[tuple[str, Loop]]:
     async def run(seconds: float, create: Callable[[], ProfileKeeper | CalibrationKeeper]) -> None:
         keeper = create()
-        book.inputs.reports.listen(keeper.report_changed)
-        try:
+        with keeper.following():
             await _ticking(seconds, keeper.keep, clock)()
-        finally:
-            book.inputs.reports.unlisten(keeper.report_changed)
 
     return [
         ("keep profiles", partial(run, 0.25, partial(ProfileKeeper, book.inputs, profiles))),

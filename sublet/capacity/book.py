@@ -1,6 +1,6 @@
 """The latest survey of every node, as columns by `ClusterState` row. An event costs one node's survey."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,8 @@ from sublet.model.pods import Pod
 from sublet.model.state import PODS, UNKNOWN_ROW
 from sublet.model.tiers import Tier
 
-_PODS_PER_SURVEY = 240  # about a millisecond's work
+_PODS_PER_SURVEY = 240  # about a millisecond's work, most of it the same for any number of nodes
+_PODS_PER_FIRST_SURVEY = 8000  # no request waits for a replica that is not ready
 _UNMANAGED = STANDINGS.index(Standing.UNMANAGED)
 _EXPECTATIONS_KEPT = 2048
 
@@ -82,6 +83,7 @@ class Book:
         self.ready = False  # every node that was there at the start has been surveyed
         self.names: dict[int, str] = {}  # by row
         self.problems: dict[str, str] = {}  # by node
+        self.listeners: list[Callable[[Survey], None]] = []  # told of each survey
         self._rows: dict[str, int] = {}
         self._changed: set[str] = set()
         self._unsurveyed: set[str] = set()
@@ -101,19 +103,19 @@ class Book:
         self._changed.update(self.names[row] for row in np.flatnonzero(self.columns.stale_at <= now).tolist())
         names, self._changed = self._changed, set()
         pacer = Pacer()
-        for nodes in self.slices(names):
-            self._enter(nodes, now)
+        for nodes in self._slices(names, _PODS_PER_SURVEY if self.ready else _PODS_PER_FIRST_SURVEY):
+            self._survey(nodes, now)
             await pacer.rest()
         self.ready = True
 
-    def slices(self, names: Iterable[str]) -> Iterable[list[Node]]:
+    def _slices(self, names: Iterable[str], size: int = _PODS_PER_SURVEY) -> Iterable[list[Node]]:
         """Those that still exist, in groups that are quick to survey."""
         state, group, pods = self.inputs.state, [], 0
         for name in names:
             if node := state.nodes.get(name):
                 group.append(node)
                 pods += 10 + int(state.bound[PODS][state.row_of(name)])
-            if pods >= _PODS_PER_SURVEY:
+            if pods >= size:
                 yield group
                 group, pods = [], 0
         if group:
@@ -123,8 +125,8 @@ class Book:
         """The columns, sure to hold these rows: a node is never taken for open only because it is new."""
         self._fit()
         if self._unsurveyed:
-            for nodes in self.slices(self._unsurveyed.intersection(map(self.names.get, rows.tolist()))):
-                self._enter(nodes, now)
+            for nodes in self._slices(self._unsurveyed.intersection(map(self.names.get, rows.tolist()))):
+                self._survey(nodes, now)
         return self.columns
 
     def expectation(self, pod: Pod) -> Expectation:
@@ -142,7 +144,7 @@ class Book:
             self._expectations[key] = Expectation(load, np.asfortranarray(day, np.float32))
         return self._expectations[key]
 
-    def _enter(self, nodes: list[Node], now: float) -> None:
+    def _survey(self, nodes: list[Node], now: float) -> None:
         found = survey(self.inputs, nodes, now)
         for column, values in zip(self.columns, self._columns_of(found, now), strict=True):
             column[found.rows] = values
@@ -152,6 +154,8 @@ class Book:
             self.problems.pop(node.name, None)
             if problem:
                 self.problems[node.name] = problem
+        for listener in self.listeners:
+            listener(found)
 
     def _columns_of(self, found: Survey, now: float) -> Columns:
         loads, occupants, capacity = found.loads, found.occupants, found.loads.capacity
@@ -168,7 +172,8 @@ class Book:
         )
         published, bound = ledgers(self.inputs.state, found.rows)
         drops, rises = real_changes(published, offer, bound, closed, np.tile(capacity, 2), pace[:, :1])
-        firm_day = node_days(occupants.production_day, occupants.mid_day, loads.forecast, loads.system)
+        usual_day = occupants.production_day + occupants.mid_day + loads.system[:, None]
+        firm_day = node_days(usual_day, found.expected, now)
         expiries = [
             stale_at(report, policy) if report and is_fresh(report, policy, now) else np.inf
             for report, policy in zip(found.reports, found.policies, strict=True)
@@ -205,7 +210,7 @@ class Book:
             if old is None:
                 self._unsurveyed.add(new.name)
             elif old.allocatable != new.allocatable and self.columns.falling[row].any():
-                self._enter([new], self._surveyed_at)  # this very event wakes the pods that were held off
+                self._survey([new], self._surveyed_at)  # this very event wakes the pods that were held off
         elif old is not None:
             row = self._rows.pop(old.name)
             del self.names[row]

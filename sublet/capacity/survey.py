@@ -29,6 +29,7 @@ MID, BATCH = slice(0, 2), slice(2, 4)  # of the figures
 class Survey(NamedTuple):
     """A row for each node that was asked about."""
 
+    nodes: Sequence[Node]
     rows: Rows  # in the `ClusterState`
     policies: list[ColocationPolicy]
     reports: list[Report | None]
@@ -96,6 +97,7 @@ def survey(inputs: Inputs, nodes: Sequence[Node], now: float) -> Survey:
     problems = ["; ".join(filter(None, (a[1], b[2]))) for a, b in zip(resolved, reserved, strict=True)]
     offers = compute_offers(loads, rules)
     return Survey(
+        nodes,
         rows,
         policies,
         reports,

@@ -114,8 +114,6 @@ class Api:
         """A successful response, still unread."""
         host = self._connection.configuration.host
         headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "sublet"}
-        # Compression costs both sides more CPU than it saves inside a cluster.
-        headers["Accept-Encoding"] = "identity"
         url = f"{host}{path}?{urlencode(query)}" if query else f"{host}{path}"
         try:
             credentials = await self._login.credentials()

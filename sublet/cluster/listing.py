@@ -16,7 +16,7 @@ T = TypeVar("T")
 # Whatever the API server's cache holds. "0" would say the same, but the server then ignores `limit`.
 ANY_VERSION = "1"
 # Each page costs the API server a walk of all that remains, so pages are large while nobody waits for us.
-LARGE_PAGE_BYTES = 6_000_000
+LARGE_PAGE_BYTES = 12_000_000
 SMALL_PAGE_BYTES = 400_000  # can be split into its objects within one slice of the event loop
 _SMALLEST_PAGE, _LARGEST_PAGE = 64, 2000
 

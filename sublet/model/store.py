@@ -1,5 +1,6 @@
 """The latest known value of each object of one kind."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, ValuesView
 from typing import Any, Generic, TypeVar
 
@@ -35,8 +36,14 @@ class Store(Mapping[str, T], Generic[T]):
         for value in self._values.values():
             listener(None, value)
 
-    def unlisten(self, listener: Listener[T]) -> None:
-        self._listeners.remove(listener)
+    @contextlib.contextmanager
+    def following(self, listener: Listener[T]) -> Iterator[None]:
+        """Tell `listener` of the changes made during the block."""
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
 
     def put(self, key: str, value: T) -> None:
         old = self._values.get(key)

@@ -100,10 +100,10 @@ class Releaser:
             if new is not None and new.annotations.get(TAKEOVER_ANNOTATION) == token:
                 shown.set()
 
-        pods.listen(look)
         try:
-            await _until_answered(lambda: annotate_pod(self._api, pod, TAKEOVER_ANNOTATION, token))
-            await asyncio.wait_for(shown.wait(), _TAKEOVER_SECONDS)
+            with pods.following(look):
+                await _until_answered(lambda: annotate_pod(self._api, pod, TAKEOVER_ANNOTATION, token))
+                await asyncio.wait_for(shown.wait(), _TAKEOVER_SECONDS)
             self._is_current = True
         except (NotFound, TimeoutError):
             await asyncio.sleep(0.1)  # then try again, with whatever pod waits by then
@@ -113,7 +113,6 @@ class Releaser:
             await asyncio.sleep(2)
             self._is_current = True
         finally:
-            pods.unlisten(look)
             self._is_checking = False
 
     async def _release(self, ask: Ask) -> None:

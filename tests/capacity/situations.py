@@ -1,6 +1,7 @@
 """Reports as an agent would write them, and the capacity loop on a clock that the test advances."""
 
 import asyncio
+import contextlib
 import json
 from datetime import UTC, datetime
 
@@ -10,8 +11,9 @@ from msgspec.structs import replace
 from extender.load import LoadAdvisor
 from sublet.capacity.book import Book
 from sublet.capacity.breakdown import break_down
+from sublet.capacity.calibration_keeper import CalibrationKeeper
 from sublet.capacity.inputs import Inputs, Report
-from sublet.capacity.keeper import CalibrationKeeper, ProfileKeeper
+from sublet.capacity.profile_keeper import ProfileKeeper
 from sublet.capacity.publisher import Publisher
 from sublet.capacity.recorder import Recorder
 from sublet.cluster.capacity import PUBLISHED_ANNOTATION
@@ -60,16 +62,16 @@ class Rehearsal:
         self.agents = {node.name: Recorder() for node in nodes}
         self.said = {}  # by node: further fields of its reports
         self.writes = []
+        self._term = contextlib.ExitStack()
         self.configure(**policy)
         self.elect()
 
     def elect(self):
-        for keeper in getattr(self, "keepers", ()):
-            self.inputs.reports.unlisten(keeper.report_changed)
+        self._term.close()
         self.publisher = Publisher(self.book, self._publish, self.events)
         self.keepers = ProfileKeeper(self.inputs, self._save), CalibrationKeeper(self.book, self._calibrate)
         for keeper in self.keepers:
-            self.inputs.reports.listen(keeper.report_changed)
+            self._term.enter_context(keeper.following())
 
     def configure(self, **policy):
         self.inputs.policy.put("policy", ConfigMap(data={"colocation-config": json.dumps(policy)}))

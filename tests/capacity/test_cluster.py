@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from sublet.capacity.breakdown import break_down
-from sublet.capacity.keeper import set_of
+from sublet.capacity.profile_keeper import set_of
 from sublet.capacity.recorder import Recorder
 from sublet.capacity.workloads import Workloads, pack_window
 from sublet.cluster.api import connect

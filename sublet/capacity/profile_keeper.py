@@ -1,28 +1,21 @@
-"""The leader's learning: it merges the nodes' windows into profiles and recalibrates, and stores both."""
+"""The leader's merging of the nodes' windows into usage profiles, which it stores."""
 
-import asyncio
 import zlib
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 
 import numpy as np
 import structlog
 
-from sublet.capacity.book import Book
-from sublet.capacity.forecast.features import Outlooks
-from sublet.capacity.forecast.learner import Learner
-from sublet.capacity.inputs import Inputs, Report, calibration_name
+from sublet.capacity.inputs import Inputs, Report
 from sublet.capacity.publisher import WRITES
-from sublet.capacity.survey import survey
 from sublet.capacity.workloads import Workloads
 from sublet.cluster.pacing import Pacer
 from sublet.model.durations import DAY, HOUR
 from sublet.model.errors import SubletError
 from sublet.model.history import Window
-from sublet.model.nodes import Node
-from sublet.model.outlook import Calibration
 
 SaveProfiles = Callable[[str, list[str], bytes], Awaitable[None]]
-SaveCalibration = Callable[[str, Calibration], Awaitable[None]]
 
 log = structlog.get_logger()
 
@@ -70,7 +63,10 @@ class ProfileKeeper:
             if members and now - self._saved_at.setdefault(name, now - soon) >= DAY:
                 self._unsaved.setdefault(name, False)
 
-    def report_changed(self, old: Report | None, new: Report | None) -> None:
+    def following(self) -> AbstractContextManager[None]:
+        return self._inputs.reports.following(self._report_changed)
+
+    def _report_changed(self, old: Report | None, new: Report | None) -> None:
         before, after = (r.status.history.window if r and r.status.history else None for r in (old, new))
         if new and after and after != before:
             self._windows[new.node] = after
@@ -108,49 +104,3 @@ class ProfileKeeper:
         WRITES.labels("ProfileSet").inc()
         del self._unsaved[name]
         self._saved_at[name] = now
-
-
-class CalibrationKeeper:
-    """Checks each forecast against what came after it, whichever method made it."""
-
-    def __init__(self, book: Book, save: SaveCalibration) -> None:
-        self._book, self._inputs, self._save = book, book.inputs, save
-        self._learners: dict[str, Learner] = {}
-        self._saved: dict[str, Calibration] = {}
-        self._reported: set[str] = set()
-        self._followed: dict[int, tuple[str, str]] = {}  # by row: the node's UID and its promise
-
-    async def keep(self, now: float) -> None:
-        names, self._reported = self._reported, set()
-        for nodes in self._book.slices(names):
-            await self._learn(nodes, now)
-        if len(self._learners) > 1:
-            kept = {promise for _, promise in self._followed.values()}
-            self._learners = {promise: self._learners[promise] for promise in kept}
-        for name, learner in self._learners.items():
-            if learner.calibration is not self._saved.get(name):
-                await self._save(name, learner.calibration)
-                WRITES.labels("Calibration").inc()
-                self._saved[name] = learner.calibration
-
-    def report_changed(self, _old: Report | None, new: Report | None) -> None:
-        if new is not None:
-            self._reported.add(new.node)
-
-    async def _learn(self, nodes: list[Node], now: float) -> None:
-        found = survey(self._inputs, nodes, now)
-        promises = [calibration_name(policy) for policy in found.policies]
-        for row, node, promise in zip(found.rows.tolist(), nodes, promises, strict=True):
-            before = self._followed.get(row)
-            if before not in (None, (node.uid, promise)):
-                self._learners[before[1]].forget(row)
-            self._followed[row] = node.uid, promise
-        for promise, policy in dict(zip(promises, found.policies, strict=True)).items():
-            if promise not in self._learners:
-                saved = self._inputs.calibration(policy)
-                self._learners[promise] = Learner(policy.risk, policy.horizon_seconds, saved)
-            heard = Outlooks(
-                found.outlooks.features, found.outlooks.reported & [p == promise for p in promises]
-            )
-            lesson = now, found.rows, heard, found.occupants.sums, found.loads.forecast
-            await asyncio.to_thread(self._learners[promise].observe, *lesson)  # now and then it refits
