@@ -23,7 +23,7 @@ from sublet.cluster.events import Events, Subject
 from sublet.model.report import FeatureStatus, Phase, Support
 
 _GROUPS = "qos-groups"  # the owner, in the journal, of the cgroups above the pods
-_SWEEP_STEPS = 30
+_SWEEP_STEPS = 60
 _BACKLOG_PER_PASS = 8  # so that a change of policy does not hold up a new container
 _PAUSE_SECONDS = 0.01  # lets a burst of events become one pass
 _ATTEMPTS_BEFORE_REPORTING = 3
@@ -122,7 +122,7 @@ class Reconciler:
             loop.remove_reader(descriptor)
 
     async def sweep(self) -> None:
-        """One step; every pod has its turn in thirty."""
+        """One step; every pod has its turn in sixty."""
         if not self._unswept:
             self._rescan()
             self._unswept = list(self._host.tree.pods)

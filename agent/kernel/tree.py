@@ -118,7 +118,7 @@ class Tree:
                 continue
             except OSError as error:
                 self.problem = (
-                    f"cannot watch every cgroup ({error.strerror}), so limits can come 30 s late; "
+                    f"cannot watch every cgroup ({error.strerror}), so limits can come a minute late; "
                     "raise fs.inotify.max_user_watches"
                 )
                 continue
