@@ -27,6 +27,7 @@ class Admission:
     old: Json | None = None  # set on an update
     user: User = field(default_factory=User)
     subresource: str = ""
+    workload_namespace: str = ""  # set when `pod` is a workload's template, which has none of its own
     warnings: list[str] = field(default_factory=list)
     _typed: PodObject | None = None
 

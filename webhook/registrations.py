@@ -24,8 +24,8 @@ from sublet.model.reasons import Reason
 from sublet.model.selectors import Requirement, Selector
 from sublet.model.store import Store
 from sublet.model.tiers import TIER_LABEL, Tier
+from webhook.ca_bundle import Trust, certificates_in
 from webhook.rules import Rules
-from webhook.trust import Trust, certificates_in
 
 _DIGEST = f"{API_GROUP}/profiles"
 _TIER_HOOK = f"tier.mutate.{API_GROUP}"

@@ -17,7 +17,7 @@ from webhook.admission import Admission
 from webhook.chain import Chain
 from webhook.patch import diff
 from webhook.rules import Rules, shipped_priority_classes
-from webhook.workloads import TEMPLATE_PATHS
+from webhook.templates import TEMPLATE_PATHS
 
 T = TypeVar("T")
 

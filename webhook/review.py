@@ -12,7 +12,7 @@ from sublet.model.objects import Json, PodObject, Wire
 from webhook.admission import Admission, User
 from webhook.chain import Chain
 from webhook.patch import diff
-from webhook.workloads import TEMPLATE_PATHS, template_of
+from webhook.templates import TEMPLATE_PATHS, template_of
 
 ADMISSIONS = Counter("sublet_admissions_total", "Reviews answered", ["verb", "outcome"])
 _COUNTERS = {
@@ -110,7 +110,9 @@ class Reviewer:
             return {}
         kind, workload = request.kind.kind, _decode_json(request.object)
         old = template_of(_decode_json(request.old_object), kind) if request.operation == "UPDATE" else None
-        admission = Admission(template_of(workload, kind), old, request.user_info)
+        admission = Admission(
+            template_of(workload, kind), old, request.user_info, workload_namespace=request.namespace
+        )
         for step in self._chain.template_mutations:
             step(admission)
         return _patch(_decode_json(request.object), workload)

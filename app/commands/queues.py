@@ -1,6 +1,5 @@
 """`sublet queues`."""
 
-import asyncio
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -30,7 +29,7 @@ def command(
         config = parse_config(read_file(check), str(check))
         queues, warnings = list(configured_views(config)), list(config.warnings)
     else:
-        engine = asyncio.run(_read(kubeconfig, context))
+        engine = _read(kubeconfig, context)
         queues, warnings = list(queue_views(engine)), list(engine.sources.config.warnings)
         if engine.sources.problem:
             warnings.insert(0, f"{engine.sources.problem}. The last good configuration is in force")
@@ -44,14 +43,17 @@ def command(
         print("\nThe configuration is valid.")
 
 
-async def _read(kubeconfig: Path | None, context: str | None) -> Engine:
+def _read(kubeconfig: Path | None, context: str | None) -> Engine:
     # The Kubernetes client is slow to import, and `--check` has no use for it.
-    from sublet.cluster.api import connect
+    from app.connected import run_connected
+    from sublet.cluster.api import Api
     from sublet.cluster.mirror import read_state
     from sublet.queues.snapshot import read_engine
 
-    async with connect(kubeconfig, context) as api:
+    async def read(api: Api) -> Engine:
         return await read_engine(api, await read_state(api))
+
+    return run_connected(kubeconfig, context, read)
 
 
 def _print_tree(queues: list[QueueView], *, is_live: bool) -> None:

@@ -27,6 +27,11 @@ rules:
     resources: [configmaps]
     resourceNames: [sublet-last-good-queues]
     verbs: [patch]
+  # The service's own role lets it create this.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [sublet-seal-key]
+    verbs: [list, watch, patch]
 ---
 apiVersion: v1
 kind: List

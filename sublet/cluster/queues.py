@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sublet.cluster.admission import Secret, watch_one
 from sublet.cluster.api import Api, path_of
 from sublet.cluster.watch import Watch
 from sublet.model.names import NAMESPACE
@@ -11,6 +12,7 @@ from sublet.model.quotas import PodGroup, ResourceQuota
 from sublet.model.store import Store
 
 POD_GROUP_API_VERSIONS = ("scheduling.x-k8s.io/v1alpha1", "scheduling.sigs.k8s.io/v1alpha1")
+_SEAL_SECRET = path_of("v1", "secrets", "sublet-seal-key", NAMESPACE)
 
 
 def watch_config_maps(api: Api, store: Store[ConfigMap]) -> Watch[Any]:
@@ -27,6 +29,20 @@ def watch_pod_groups(api: Api, api_version: str, store: Store[PodGroup]) -> Watc
 
 async def write_config_map(api: Api, name: str, data: dict[str, str]) -> None:
     await api.patch(path_of("v1", "configmaps", name, NAMESPACE), {"data": data})
+
+
+def watch_seal_secret(api: Api, store: Store[Secret]) -> Watch[Any]:
+    return watch_one(api, _SEAL_SECRET, Secret, store)
+
+
+async def write_seal_secret(api: Api, seen: Secret | None, data: dict[str, bytes]) -> None:
+    """Raises `Conflict` if another replica wrote it first."""
+    collection, _, name = _SEAL_SECRET.rpartition("/")
+    if seen is None:
+        await api.create(collection, {"metadata": {"name": name}, "data": data})
+    else:
+        unchanged = {"resourceVersion": seen.metadata.resource_version}
+        await api.patch(_SEAL_SECRET, {"metadata": unchanged, "data": data})
 
 
 async def remove_gate(api: Api, pod: Pod, gate: str) -> None:

@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Literal
 
 from sublet.model.resources import Amounts
-from sublet.queues.nodes import Nodes
+from sublet.queues.node_columns import NodeColumns
 from sublet.queues.reasons import QueueReason
 from sublet.queues.seats import Seats
 from sublet.queues.shapes import Shape, Want, total_of
@@ -51,6 +51,7 @@ class Hold:
             self.closed_at = now
 
     def lapse(self, now: float) -> bool:
+        """Write the wave off if it has outlasted the patience, and say whether it had."""
         if self.closed_at is None or now - self.closed_at < self.patience:
             return False
         self.wave, self.closed_at, self.patience = set(), None, self.patience * 2
@@ -75,6 +76,7 @@ class Account:
         self.freed_at = 0.0
 
     def measure(self, shape: Shape) -> Amounts:
+        """What one such pod costs here."""
         return shape.charge
 
     def total(self, wants: Sequence[Want]) -> Amounts:
@@ -98,10 +100,10 @@ class Group(Account):
         self.submitted_at = submitted_at
 
 
-class Cluster(Account):
+class ClusterAccount(Account):
     """The nodes' live figures. `outside` is every bound pod; `used` is those released and not yet bound."""
 
-    def __init__(self, nodes: Nodes) -> None:
+    def __init__(self, nodes: NodeColumns) -> None:
         super().__init__("the nodes", QueueReason.NO_ROOM, {})
         self.nodes = nodes
         self.seats = Seats(nodes)

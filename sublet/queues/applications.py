@@ -53,10 +53,10 @@ class Ask(Struct, eq=False, gc=False):
     since: float  # when it reached its stage
     stage: Stage = Stage.DONE
     number: int = msgspec.field(default_factory=next_number)
-    leaving: bool = False
+    leaving: bool = False  # terminating, or about to be evicted
     line: Line | None = None
     in_flight: Booking | None = None  # its room on the nodes, from release until it is bound
-    claim: list[Booking] | None = None
+    claim: list[Booking] | None = None  # the room that others were preempted for
     victim_class: VictimClass | None = None
     told: QueueReason | None = None  # the reason in its last event
     refused_until: float = 0.0  # the API server would not release it, or would not evict it
@@ -69,6 +69,7 @@ class Ask(Struct, eq=False, gc=False):
 
     @property
     def part(self) -> str:
+        """Its task group or pod group."""
         if self.ticket.gang is None:
             return ""
         gang = self.ticket.gang
@@ -87,6 +88,7 @@ class Ask(Struct, eq=False, gc=False):
         return pod.deleted_at is not None and now - pod.deleted_at > self.lane.leaf.properties.stuck_timeout
 
     def outranks(self, other: "Ask") -> bool:
+        """Whether it comes first in the order of all queues."""
         if self.line is None or other.line is None or other.line.parent is None:
             return True
         return self.line.rank_of(self.entry) < other.line.rank_of(other.entry)
@@ -102,8 +104,8 @@ class Spark:
     finished_drivers: set[str] = field(default_factory=set)  # by UID
     orphaned_at: float = 0.0  # when the last of them finished
     executor: Shape | None = None  # the last one seen
-    kept: Booking | None = None
-    starving_since: float | None = None
+    kept: Booking | None = None  # room for its first executor
+    starving_since: float | None = None  # it has had executors, and none bound
 
     @property
     def driver(self) -> Ask | None:
@@ -157,3 +159,11 @@ class Application(Struct, eq=False, gc=False):
         """Guesses at its executors, best first: its own, the last seen in its queue, one like the driver."""
         own = self.spark.executor if self.spark else None
         return [own] if own else list(dict.fromkeys((self.leaf.executor or driver.shape, driver.shape)))
+
+
+def set_member(members: dict[Ask, None], ask: Ask, is_member: bool) -> None:
+    """Throughout the queues, a dict with no values is a set that keeps its order."""
+    if is_member:
+        members[ask] = None
+    else:
+        members.pop(ask, None)

@@ -6,53 +6,48 @@ share its thread.
 """
 
 import heapq
-from collections import OrderedDict
-from collections.abc import Container, Hashable, Iterator
-from functools import lru_cache
+from collections.abc import Container, Iterator
 
 from sublet.model.pods import Pod
-from sublet.queues.accounts import Cluster
+from sublet.queues.accounts import ClusterAccount
 from sublet.queues.applications import Ask, Stage
+from sublet.queues.bookkeeper import Bookkeeper
 from sublet.queues.gangs import Phase
-from sublet.queues.ledger import Ledger
-from sublet.queues.lines import Line
-from sublet.queues.nodes import Nodes
+from sublet.queues.node_columns import NodeColumns
 from sublet.queues.reasons import QueueReason
 from sublet.queues.registry import Registry
+from sublet.queues.released import ReleasedPods
 from sublet.queues.settling import Settling
-from sublet.queues.shapes import Want, shape_of
+from sublet.queues.shapes import shape_of
 from sublet.queues.sources import Sources
 from sublet.queues.tickets import GATE, has_other_gate
-from sublet.queues.tree import Tree, VictimClass, next_number
-from sublet.queues.units import add
+from sublet.queues.tree import Tree, next_number
 from sublet.queues.verdicts import Verdict, judge
+from sublet.queues.waiting import WaitingPods
 
 RETRY_SECONDS = 30
 _SORTED_AT_ONCE = 400
 
 
 class Engine:
-    def __init__(self, sources: Sources, nodes: Nodes) -> None:
+    def __init__(self, sources: Sources, nodes: NodeColumns) -> None:
         self.sources = sources
         self.tree = Tree(sources.config)
-        self.cluster = Cluster(nodes)
-        self.ledger = Ledger(self.cluster)
-        self.registry = Registry(sources, self.tree, self.ledger)
-        self.settling = Settling(sources, self.tree, self.ledger)
-        self.aside: dict[Hashable, dict[Ask, None]] = {}  # pods that can never fit as things are, by likeness
-        self.claimants: dict[Ask, float] = {}  # and since when
-        self.unstarted: dict[Ask, None] = {}  # released, and not running yet
-        self.departing: dict[Ask, None] = {}  # released, and on their way out
-        self.untold: OrderedDict[Ask, None] = OrderedDict()  # waiting, and maybe not told why
+        self.cluster = ClusterAccount(nodes)
+        self.bookkeeper = Bookkeeper(self.cluster)
+        self.registry = Registry(sources, self.tree, self.bookkeeper)
+        self.settling = Settling(sources, self.tree, self.bookkeeper)
+        self.waiting = WaitingPods(self.bookkeeper, self.settling)
+        self.released = ReleasedPods(sources, self.bookkeeper)
 
     @property
     def is_settled(self) -> bool:
-        return self.settling.is_done and self.ledger.is_settled and not self.cluster.nodes.unread
+        return self.settling.is_done and self.bookkeeper.is_settled and not self.cluster.nodes.unread
 
     @property
     def is_idle(self) -> bool:
-        if self.tree.root.waiting and self.cluster.catch_up():
-            self.ledger.wake(self.cluster)
+        if self.tree.root.waiting:
+            self._read_nodes()
         return self.is_settled and not self.tree.front.entries
 
     def load(self, pods: list[Pod], released: Container[str], now: float) -> Iterator[None]:
@@ -90,7 +85,7 @@ class Engine:
             self._move(ask, stage, now, pod, leaving)
         ask.pod = pod
         if pod.phase != "Pending":
-            self.unstarted.pop(ask, None)
+            self.released.unstarted.pop(ask, None)
         if pod.finished and (old is pod or not old.finished):
             self.settling.finished(ask, now, was_seen_live=old is not pod)
 
@@ -112,18 +107,15 @@ class Engine:
             if may_release:
                 self.release(ask, verdict, now)
             return ask
-        self.untold[ask] = None
-        self.untold.move_to_end(ask, last=False)
+        self.waiting.tell_next(ask)
         if ask.gang is not None and verdict.wait.is_partly_met:
             ask.gang.start_clock(now)
         if verdict.wait.sets_aside:
-            self._leave_line(ask)
-            self.ledger.drop_holds(ask)
-            self.aside.setdefault(_likeness(ask), {})[ask] = None
+            self.waiting.set_aside(ask)
         else:
             if verdict.wait.reason is QueueReason.MAX_APPLICATIONS:
-                self.ledger.drop_holds(ask)
-            self.ledger.stall(ask, verdict.wait)
+                self.bookkeeper.drop_holds(ask)
+            self.bookkeeper.stall(ask, verdict.wait)
         return None
 
     def settle(self, now: float) -> Iterator[None]:
@@ -137,11 +129,10 @@ class Engine:
         elif not self.settling.is_done:
             self.settling.settle_one(now)
         else:
-            self.ledger.settle_one()
+            self.bookkeeper.settle_one()
 
     def judge(self, ask: Ask, now: float) -> Verdict:
-        if self.cluster.catch_up():
-            self.ledger.wake(self.cluster)
+        self._read_nodes()
         return judge(ask, self.cluster, now)
 
     def release(self, ask: Ask, verdict: Verdict, now: float) -> None:
@@ -170,25 +161,9 @@ class Engine:
         ask.refused_until = now + RETRY_SECONDS
         self.observe(ask.pod, now)
 
-    def claim(self, ask: Ask, wants: list[Want], rows: list[list[int]], now: float) -> None:
-        """Hold for this pod what its victims are about to free."""
-        self.unclaim(ask)
-        self._leave_line(ask)
-        accounts = (*ask.lane.accounts, self.cluster)
-        ask.claim = [self.ledger.book(w, accounts, "claimed", r) for w, r in zip(wants, rows, strict=True)]
-        self.claimants[ask] = now
-        self._join_line(ask)
-
-    def unclaim(self, ask: Ask) -> None:
-        if ask.claim is not None:
-            self._leave_line(ask)
-            self._cancel_claim(ask)
-            self._join_line(ask)
-
-    def put_back(self, ask: Ask) -> None:
-        """Return a pod that was set aside to its place in line."""
-        self._leave_line(ask)
-        self._join_line(ask)
+    def _read_nodes(self) -> None:
+        if self.cluster.catch_up():
+            self.bookkeeper.wake(self.cluster)
 
     def _drop(self, ask: Ask, now: float) -> None:
         self._move(ask, Stage.DONE, now, ask.pod, ask.leaving)
@@ -196,10 +171,11 @@ class Engine:
         self.registry.unlink(ask)
 
     def _move(self, ask: Ask, stage: Stage, now: float, pod: Pod, leaving: bool) -> None:
+        """Strike the pod out as it was, and enter it as it is. Every change to a pod comes through here."""
         former = ask.stage
         self._count(ask, -1)
         if former is Stage.RELEASED and stage is not Stage.RELEASED:
-            self.ledger.saw_end(ask, now)
+            self.bookkeeper.saw_end(ask, now)
             ask.application.ended_at = now
         if pod is not ask.pod:
             ask.pod, ask.shape = pod, shape_of(pod.requests, pod.constraints)
@@ -210,7 +186,7 @@ class Engine:
             seats = self.settling.released(ask)
         self._count(ask, +1)
         if stage is Stage.RELEASED and not pod.node and not has_other_gate(pod):
-            self._seat(ask, seats)
+            self.released.seat(ask, seats)
         self.settling.changed(ask)
 
     def _count(self, ask: Ask, sign: int) -> None:
@@ -219,97 +195,9 @@ class Engine:
             return
         ask.application.live += sign
         if ask.stage is Stage.WAITING:
-            self._count_waiting(ask, sign)
+            self.waiting.count(ask, sign)
         else:
-            self._count_released(ask, sign)
-
-    def _count_waiting(self, ask: Ask, sign: int) -> None:
-        self.ledger.enter(ask.lane.leaf.lineage, "waiting", ask.shape, sign)
-        _set_member(self.untold, ask, sign > 0)
-        is_eligible = sign > 0 and not has_other_gate(ask.pod)
-        if ask.application.spark and ask.is_executor:
-            _set_member(ask.application.spark.waiting, ask, is_eligible)
-        if ask.gang:
-            _set_member(ask.gang.parts[ask.part].waiting, ask, is_eligible)
-        if sign > 0:
-            self._join_line(ask)
-        else:
-            self._leave_line(ask)
-            self._cancel_claim(ask)
-            self.ledger.drop_holds(ask)
-
-    def _count_released(self, ask: Ask, sign: int) -> None:
-        application, spark = ask.application, ask.application.spark
-        self.ledger.enter(ask.lane.accounts, "used", ask.shape, sign)
-        add(application.used, ask.shape.charge, sign)
-        add(application.released_in, {ask.lane: 1}, sign)
-        _set_member(self.unstarted, ask, sign > 0 and ask.pod.phase == "Pending")
-        if spark and ask.ticket.role:
-            _set_member(spark.drivers if ask.is_driver else spark.executors, ask, sign > 0)
-        if ask.leaving:
-            self.ledger.enter((*ask.lane.accounts, self.cluster), "leaving", ask.shape, sign)
-            _set_member(self.departing, ask, sign > 0)
-        else:
-            self._count_staying(ask, sign)
-        if sign < 0 and ask.in_flight is not None:
-            self.ledger.cancel(ask.in_flight)
-            ask.in_flight = None
-
-    def _count_staying(self, ask: Ask, sign: int) -> None:
-        if ask.gang:
-            _set_member(ask.gang.released, ask, sign > 0)
-        running = ask.lane.leaf.running
-        if sign > 0:
-            ask.victim_class = self._victim_class(ask)
-            running.setdefault(ask.victim_class, {})[ask] = None
-        elif ask.victim_class is not None:
-            del running[ask.victim_class][ask]
-            if not running[ask.victim_class]:
-                del running[ask.victim_class]
-
-    def _seat(self, ask: Ask, inherited: list[int]) -> None:
-        want, seats, constraints = Want(ask.shape), self.cluster.seats, ask.shape.constraints
-        rows = seats.find([want])[0] or inherited
-        # A pod that waits for certain nodes, or for none that exist, takes no room from pods elsewhere.
-        if rows or (
-            not constraints.node_selector and not constraints.node_terms and seats.could_hold([want])
-        ):
-            ask.in_flight = self.ledger.book(want, [self.cluster], "used", rows)
-
-    def _victim_class(self, ask: Ask) -> VictimClass:
-        # Executors go first and drivers last, since a driver takes its whole application with it.
-        cost = 0 if ask.is_executor else 3 if ask.is_driver else 2 if ask.gang else 1
-        cost += 0 if self.sources.allows_preemption(ask.pod, ask.ticket) else 4
-        return _victim_class(cost, ask.pod.priority, ask.pod.is_production, ask.shape.family[0])
-
-    def _cancel_claim(self, ask: Ask) -> None:
-        for booking in ask.claim or ():
-            self.ledger.cancel(booking)
-        ask.claim = None
-        self.claimants.pop(ask, None)
-
-    def _join_line(self, ask: Ask) -> None:
-        application = ask.application
-        owner = ask.pod.owner.uid if ask.pod.owner and ask.is_executor else ""
-        standing = (ask.claim is None, has_other_gate(ask.pod))
-        key = (ask.lane, ask.shape.size, ask.ticket.role, owner, ask.gang, ask.part, *standing)
-        if (line := application.lines.get(key)) is None:
-            line = application.lines[key] = Line(application, key)
-        ask.line = line
-        line.replace(None, ask.entry)
-        self.settling.applications[application] = None
-
-    def _leave_line(self, ask: Ask) -> None:
-        if ask.line is not None:
-            ask.line.replace(ask.entry, None)
-            ask.line = None
-        elif (alike := self.aside.get(_likeness(ask))) is not None:
-            del alike[ask]
-            if not alike:
-                del self.aside[_likeness(ask)]
-
-
-_victim_class = lru_cache(maxsize=1024)(VictimClass)
+            self.released.count(ask, sign)
 
 
 def _arrival(pod: Pod) -> float:
@@ -324,15 +212,3 @@ def _needs_other_room(old: Pod, new: Pod) -> bool:
         or old.constraints is not new.constraints
         or has_other_gate(old) != has_other_gate(new)
     )
-
-
-def _set_member(members: dict[Ask, None], ask: Ask, is_member: bool) -> None:
-    if is_member:
-        members[ask] = None
-    else:
-        members.pop(ask, None)
-
-
-def _likeness(ask: Ask) -> Hashable:
-    """Pods that are set aside for the same cause, so that looking at one is looking at all."""
-    return (ask.lane, ask.shape, ask.gang, ask.application if ask.ticket.role else None, ask.refused_until)

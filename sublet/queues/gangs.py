@@ -83,7 +83,8 @@ class Gang:
                 self.timeout = self.terms.timeout or spec.schedule_timeout_seconds or self.timeout
             lacking = (part.minimum or 0) - part.came
             if part.shape is not None:
-                self.missing += [Want(part.shape, lacking, name)] * (lacking > 0)
+                if lacking > 0:
+                    self.missing.append(Want(part.shape, lacking, name))
             elif self.terms.is_pod_group and part.minimum is None:
                 self.shortfall = f"no PodGroup or min-available gives the size of {name}"
             elif lacking > 0:

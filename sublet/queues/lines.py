@@ -15,7 +15,7 @@ from sublet.queues.accounts import Account, Turn
 if TYPE_CHECKING:
     from sublet.queues.applications import Ask
 
-# Numbers to sort by, outermost level first; then the priority as this level shows it; then the pod.
+# Numbers to sort by, outermost level first; then, at [-2], the priority as this level shows it; then the pod.
 Entry = tuple[Any, ...]
 
 

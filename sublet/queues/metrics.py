@@ -38,7 +38,7 @@ _published: dict[tuple[Gauge, str, str], float] = {}
 
 def publish(engine: Engine) -> Iterator[None]:
     CONFIG_VALID.set(not engine.sources.problem)
-    SET_ASIDE.set(sum(map(len, engine.aside.values())))
+    SET_ASIDE.set(sum(map(len, engine.waiting.aside.values())))
     queues, busiest = list(engine.tree.queues.values()), list[Queue]()
     for start in range(0, len(queues), _RANKED_AT_ONCE):
         busiest = heapq.nlargest(

@@ -27,7 +27,7 @@ class NamespaceTerms:
 
 
 @dataclass(frozen=True, slots=True)
-class QuotaLine:
+class QuotaEntry:
     """One entry of a ResourceQuota, as it applies to a tier pod."""
 
     quota: str  # namespace/name
@@ -76,7 +76,7 @@ def _queue_amounts(resources: Mapping[str, Quantity]) -> dict[str, int]:
     }
 
 
-def quota_lines(quotas: Iterable[ResourceQuota], pod: Pod) -> list[QuotaLine]:
+def quota_entries(quotas: Iterable[ResourceQuota], pod: Pod) -> list[QuotaEntry]:
     """The quotas that Kubernetes would let this pod evade.
 
     Kubernetes ignores a quota on a tier's resource, and a translated pod requests no cpu or memory. So the
@@ -85,14 +85,14 @@ def quota_lines(quotas: Iterable[ResourceQuota], pod: Pod) -> list[QuotaLine]:
     if pod.tier not in TRANSLATED_TIERS:
         return []
     matching = [quota for quota in quotas if all(_in_scope(scope, pod) for scope in quota.spec.all_scopes)]
-    lines: list[QuotaLine] = []
+    entries: list[QuotaEntry] = []
     for own, native, total in zip(RESOURCES[pod.tier], (CPU, MEMORY), (VCORE, MEMORY), strict=True):
-        lines += (
-            _lines(matching, (f"requests.{own}", f"limits.{own}", own), own)
-            or _lines(matching, (f"requests.{native}", native), total)
-            or _lines(matching, (f"limits.{native}",), total)
+        entries += (
+            _entries(matching, (f"requests.{own}", f"limits.{own}", own), own)
+            or _entries(matching, (f"requests.{native}", native), total)
+            or _entries(matching, (f"limits.{native}",), total)
         )
-    return lines
+    return entries
 
 
 def native_use(quota: ResourceQuota, key: str) -> int:
@@ -111,9 +111,9 @@ def _quota_amount(key: str, quantity: Quantity) -> int:
         return LARGEST
 
 
-def _lines(quotas: list[ResourceQuota], keys: tuple[str, ...], resource: str) -> list[QuotaLine]:
+def _entries(quotas: list[ResourceQuota], keys: tuple[str, ...], resource: str) -> list[QuotaEntry]:
     return [
-        QuotaLine(
+        QuotaEntry(
             quota.metadata.key,
             key,
             resource,

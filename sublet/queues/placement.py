@@ -42,7 +42,7 @@ def place(config: Config, submission: Submission, *, enforce_acls: bool = True) 
     )
 
 
-def place_admitted(config: Config, submission: Submission) -> str:
+def place_existing(config: Config, submission: Submission) -> str:
     """The queue of a pod that exists, whatever has become of the configuration since it was admitted.
 
     With no queue to go to, it gets one for its namespace under the nearest parent, whose max still holds.

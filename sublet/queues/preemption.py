@@ -198,8 +198,8 @@ class _Search:
         free = {name: self._engine.cluster.seats.free(name) for name in shape.requests}
         options: list[tuple[tuple[int, ...], int, int, int, list[Ask]]] = []
         # Pods that are leaving anyway may make room without any victim.
-        leaving = itertools.chain(self.victims, reversed(self._engine.departing))
-        for row in self._hosts(leaving, shape) | self._hosts(self._candidates(shape.family[0]), shape):
+        leaving = itertools.chain(self.victims, reversed(self._engine.released.departing))
+        for row in self._hosts(leaving, shape) | self._hosts(self._candidates(shape.family.resources), shape):
             room = plus({name: int(column[row]) for name, column in free.items()}, self._seated[row], -1)
             if (victims := self._clear(row, shape, room)) is not None:
                 self._give_back(victims)

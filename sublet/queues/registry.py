@@ -7,10 +7,10 @@ from weakref import WeakValueDictionary
 from sublet.model.pods import Pod
 from sublet.queues.accounts import Account, Group
 from sublet.queues.applications import Application, Ask, Spark
+from sublet.queues.bookkeeper import Bookkeeper
 from sublet.queues.gangs import Gang, gang_key
-from sublet.queues.ledger import Ledger
-from sublet.queues.namespaces import QuotaLine
-from sublet.queues.placement import place_admitted
+from sublet.queues.namespaces import QuotaEntry
+from sublet.queues.placement import place_existing
 from sublet.queues.reasons import QueueReason
 from sublet.queues.shapes import shape_of
 from sublet.queues.sources import Sources
@@ -23,20 +23,20 @@ IDLE_SECONDS = 30
 
 
 class Registry:
-    def __init__(self, sources: Sources, tree: Tree, ledger: Ledger) -> None:
+    def __init__(self, sources: Sources, tree: Tree, bookkeeper: Bookkeeper) -> None:
         self.asks: dict[str, Ask] = {}  # by UID
         self.applications: dict[tuple[str, str], tuple[Application, ...]] = {}  # by namespace and ID
         self.gangs: dict[Hashable, Gang] = {}
         self.sparks: dict[Application, Spark] = {}
         self.quotas: WeakValueDictionary[tuple[str, str], Account] = WeakValueDictionary()
         self._groups: WeakValueDictionary[tuple[str, str], Group] = WeakValueDictionary()
-        self._sources, self._tree, self._ledger = sources, tree, ledger
-        self._place = lru_cache(maxsize=4096)(partial(place_admitted, tree.config))
+        self._sources, self._tree, self._bookkeeper = sources, tree, bookkeeper
+        self._place = lru_cache(maxsize=4096)(partial(place_existing, tree.config))
 
     def add(self, pod: Pod) -> Ask:
         ticket = ticket_of(pod)
         application = self._join_application(pod, ticket)
-        quotas = tuple(map(self._quota, self._sources.quota_lines(pod)))
+        quotas = tuple(map(self._quota, self._sources.quota_entries(pod)))
         lane = self._tree.lane(application.leaf, ticket.user, self._group(pod, ticket), quotas)
         shape = shape_of(pod.requests, pod.constraints)
         ask = self.asks[pod.uid] = Ask(pod, ticket, shape, application, lane, None, pod.created_at)
@@ -110,18 +110,18 @@ class Registry:
         self.sparks.pop(application, None)
         del leaf.applications[application]
         leaf.starting.pop(application, None)
-        self._ledger.wake(leaf)
+        self._bookkeeper.wake(leaf)
         self._tree.prune(leaf)
 
     def _path_for(self, pod: Pod, ticket: Ticket) -> str:
         return self._place(self._sources.submission(pod.namespace, ticket.queue, ticket.user))
 
-    def _quota(self, line: QuotaLine) -> Account:
-        if (account := self.quotas.get((line.quota, line.key))) is None:
-            name = f"ResourceQuota {line.quota} ({line.key})"
-            account = Account(name, QueueReason.RESOURCE_QUOTA, {line.resource: line.hard})
-            account.outside = {line.resource: line.native_use}
-            self.quotas[line.quota, line.key] = account
+    def _quota(self, entry: QuotaEntry) -> Account:
+        if (account := self.quotas.get((entry.quota, entry.key))) is None:
+            name = f"ResourceQuota {entry.quota} ({entry.key})"
+            account = Account(name, QueueReason.RESOURCE_QUOTA, {entry.resource: entry.hard})
+            account.outside = {entry.resource: entry.native_use}
+            self.quotas[entry.quota, entry.key] = account
         return account
 
     def _group(self, pod: Pod, ticket: Ticket) -> Group | None:
@@ -133,5 +133,5 @@ class Registry:
             group = self._groups[key] = Group(name, pod.created_at)
         if ticket.elastic_quota_milli is not None:  # the newest pod has the last word
             group.limit = {VCORE: ticket.elastic_quota_milli}
-            self._ledger.wake(group)
+            self._bookkeeper.wake(group)
         return group

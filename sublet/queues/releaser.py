@@ -1,4 +1,4 @@
-"""The leader's hands: it removes gates, evicts and tells, as the engine decides."""
+"""Writes the leader's decisions to the API: it removes gates, evicts pods and records events."""
 
 import asyncio
 import secrets

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sublet.queues.nodes import Column, Nodes
+from sublet.queues.node_columns import Column, NodeColumns
 from sublet.queues.shapes import Shape, Want, magnitude
 
 
 class Seats:
-    def __init__(self, nodes: Nodes) -> None:
+    def __init__(self, nodes: NodeColumns) -> None:
         self.nodes = nodes
         self._taken: dict[str, Column] = {}
 

@@ -4,8 +4,8 @@ It is worked out from how things stand, never from what happened, so a new leade
 """
 
 from sublet.queues.applications import Application, Ask
+from sublet.queues.bookkeeper import Bookkeeper
 from sublet.queues.gangs import Gang, Phase
-from sublet.queues.ledger import Ledger
 from sublet.queues.shapes import Want
 from sublet.queues.sources import Sources
 from sublet.queues.tree import Lane, Tree
@@ -15,10 +15,10 @@ STARTING_SECONDS = 300  # how long one application may hold up a `stateaware` qu
 
 
 class Settling:
-    def __init__(self, sources: Sources, tree: Tree, ledger: Ledger) -> None:
+    def __init__(self, sources: Sources, tree: Tree, bookkeeper: Bookkeeper) -> None:
         self.applications: dict[Application, None] = {}  # those that are unsettled
         self.gangs: dict[Gang, None] = {}
-        self._sources, self._tree, self._ledger = sources, tree, ledger
+        self._sources, self._tree, self._bookkeeper = sources, tree, bookkeeper
 
     @property
     def is_done(self) -> bool:
@@ -43,12 +43,12 @@ class Settling:
             application.started_at = ask.since
         seats: list[int] = []
         if ask.is_executor and spark is not None and spark.kept is not None:
-            seats, spark.kept = self._ledger.cancel(spark.kept), None
+            seats, spark.kept = self._bookkeeper.cancel(spark.kept), None
         if gang is not None:
             gang.parts[ask.part].came += 1
             gang.has_run = True
             if booking := gang.booking_for(ask):
-                seats = self._ledger.cancel(booking, 1)
+                seats = self._bookkeeper.cancel(booking, 1)
                 if not booking.want.copies:
                     gang.bookings[ask.part].remove(booking)
         return seats
@@ -70,14 +70,14 @@ class Settling:
 
     def start_gang(self, gang: Gang, wants: list[Want], lane: Lane, now: float) -> None:
         gang.phase, gang.timed_from, gang.is_inherited = Phase.STARTING, now, False
-        for booking in self._ledger.book_all(wants, lane.accounts, "used"):
+        for booking in self._bookkeeper.book_all(wants, lane.accounts, "used"):
             gang.bookings.setdefault(booking.want.part, []).append(booking)
 
     def disband(self, gang: Gang) -> None:
         """From here on its pods go one by one."""
         for bookings in gang.bookings.values():
             for booking in bookings:
-                self._ledger.cancel(booking)
+                self._bookkeeper.cancel(booking)
         gang.bookings, gang.phase, gang.timed_from = {}, Phase.ORDINARY, None
         self.gangs[gang] = None
 
@@ -114,7 +114,7 @@ class Settling:
                 leaf.starting[application] = None
             elif application in leaf.starting:
                 del leaf.starting[application]
-                self._ledger.wake(leaf)
+                self._bookkeeper.wake(leaf)
         for line in application.lines.values():
             head = line.head
             assert head is not None
@@ -131,7 +131,7 @@ class Settling:
             return
         for account in application.running_in:
             account.applications_running -= 1
-            self._ledger.wake(account)
+            self._bookkeeper.wake(account)
         for account in accounts:
             account.applications_running += 1
         application.running_in = accounts
@@ -142,9 +142,9 @@ class Settling:
             return
         driver = None if spark.executors else spark.driver
         is_booked = driver is not None and driver.gang is not None and any(driver.gang.bookings.values())
-        shape = estimate_executor(driver, self._ledger.cluster) if driver and not is_booked else None
+        shape = estimate_executor(driver, self._bookkeeper.cluster) if driver and not is_booked else None
         if spark.kept is not None and spark.kept.want.shape is not shape:
-            self._ledger.cancel(spark.kept)
+            self._bookkeeper.cancel(spark.kept)
             spark.kept = None
         if driver is not None and shape is not None and spark.kept is None:
-            (spark.kept,) = self._ledger.book_all([Want(shape)], driver.lane.accounts, "kept")
+            (spark.kept,) = self._bookkeeper.book_all([Want(shape)], driver.lane.accounts, "kept")

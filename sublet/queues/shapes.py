@@ -11,6 +11,13 @@ from sublet.model.tiers import CPU, MEMORY, RESOURCES, Tier
 from sublet.queues.units import VCORE, add, charge_of
 
 
+class Family(NamedTuple):
+    """Pods that compete for the same room on the nodes."""
+
+    resources: frozenset[str]
+    constraints_id: int
+
+
 class Shape:
     __slots__ = ("__weakref__", "charge", "constraints", "family", "requests", "row_hint", "size")
 
@@ -18,7 +25,7 @@ class Shape:
         self.constraints = constraints
         self.requests: Amounts = {**requests, PODS: 1}  # as a node counts it
         self.charge: Amounts = charge_of(requests)  # as a queue counts it
-        self.family = (frozenset(requests), id(constraints))  # pods that compete for the same room
+        self.family = Family(frozenset(requests), id(constraints))
         self.size = (self.family, *magnitude(self.charge))
         self.row_hint = 0  # the last node that had room for it
 

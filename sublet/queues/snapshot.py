@@ -26,7 +26,7 @@ def source_watches(api: Api, sources: Sources) -> list[Watch[Any]]:
 async def read_engine(api: Api, state: ClusterState) -> Engine:
     sources = Sources(state, Store())
     watches = [*source_watches(api, sources), watch_priority_classes(api, sources.priority_classes)]
-    await asyncio.gather(*(watch.list_once() for watch in watches))
+    await asyncio.gather(*(watch.list_once(cached=True) for watch in watches))
     tracker = Tracker(sources)
     await tracker.catch_up()
     return tracker.engine

@@ -13,13 +13,11 @@ from sublet.model.quotas import PodGroup, PodGroupSpec, ResourceQuota
 from sublet.model.state import ClusterState
 from sublet.model.store import Store
 from sublet.queues.config import CONFIG_KEY, CONFIG_MAP, DEFAULT_CONFIG, Config, User
-from sublet.queues.namespaces import NamespaceTerms, QuotaLine, namespace_terms, quota_lines
+from sublet.queues.namespaces import NamespaceTerms, QuotaEntry, namespace_terms, quota_entries
 from sublet.queues.parser import parse_config
 from sublet.queues.placement import Submission
 from sublet.queues.tickets import ALLOW_PREEMPTION, Ticket
 
-# Kubernetes' own controllers copy a pod template, and with it the name of whoever submitted the workload.
-_CONTROLLERS = re.compile(r"system:serviceaccount:kube-system:.*|system:kube-controller-manager")
 LAST_GOOD = "sublet-last-good-queues"
 _DEFAULTS = "yunikorn-defaults"
 _ACCESS_CONTROL = "admissionController.accessControl."
@@ -73,9 +71,9 @@ class Sources:
     def submission(self, namespace: str, queue: str, user: User) -> Submission:
         return Submission(user, namespace, queue, self.namespace(namespace).parent_queue)
 
-    def quota_lines(self, pod: Pod) -> list[QuotaLine]:
+    def quota_entries(self, pod: Pod) -> list[QuotaEntry]:
         quotas = self._quotas.get(pod.namespace)
-        return quota_lines(quotas.values(), pod) if quotas else []
+        return quota_entries(quotas.values(), pod) if quotas else []
 
     def pod_group(self, key: str) -> PodGroupSpec | None:
         return next((store[key].spec for store in self.pod_groups if key in store), None)
@@ -87,12 +85,9 @@ class Sources:
         return not found or (found.metadata.annotations or {}).get(ALLOW_PREEMPTION, "").lower() != "false"
 
     def speaks_for_others(self, user: User) -> bool:
-        """Whether the user named on a pod by this requester is to be believed."""
-        return bool(
-            _CONTROLLERS.fullmatch(user.name)
-            or _is_listed(self.setting(f"{_ACCESS_CONTROL}externalUsers"), [user.name])
-            or _is_listed(self.setting(f"{_ACCESS_CONTROL}externalGroups"), user.groups)
-        )
+        """Whether the configuration lets this requester, say a workflow engine, name another user."""
+        users, groups = (self.setting(f"{_ACCESS_CONTROL}external{kind}") for kind in ("Users", "Groups"))
+        return _is_listed(users, [user.name]) or _is_listed(groups, user.groups)
 
     def _data(self, name: str) -> dict[str, str]:
         found = self.config_maps.get(f"{NAMESPACE}/{name}")

@@ -13,7 +13,7 @@ from sublet.queues.tickets import has_other_gate
 from sublet.queues.units import plus
 
 
-class Remedy(NamedTuple):
+class DriverEviction(NamedTuple):
     drivers: list[Ask]  # to evict
     reason: QueueReason
     message: str
@@ -28,7 +28,9 @@ def is_stuck(ask: Ask, now: float) -> bool:
     return now - ask.since > ask.lane.leaf.properties.stuck_timeout and _keeps_others_waiting(ask)
 
 
-def remedy_for(engine: Engine, spark: Spark, starved_seconds: float, now: float) -> Remedy | None:
+def drivers_to_evict(
+    engine: Engine, spark: Spark, starved_seconds: float, now: float
+) -> DriverEviction | None:
     """For an application whose executors exist, and of which none has been bound for that long."""
     driver, executor = spark.driver, next(iter(spark.executors or spark.waiting))
     assert driver is not None
@@ -40,10 +42,14 @@ def remedy_for(engine: Engine, spark: Spark, starved_seconds: float, now: float)
     if wait is not None and wait.sets_aside:
         gives_up = is_stuck_too and _keeps_others_waiting(driver)
         return (
-            Remedy([driver], QueueReason.STUCK, f"no executor can run: {wait.message}") if gives_up else None
+            DriverEviction([driver], QueueReason.STUCK, f"no executor can run: {wait.message}")
+            if gives_up
+            else None
         )
     account = wait.account if wait else engine.cluster if executor.pod.unschedulable else None
-    if account is None or any(ask.is_driver and _counts_in(engine, ask, account) for ask in engine.departing):
+    if account is None or any(
+        ask.is_driver and _counts_in(engine, ask, account) for ask in engine.released.departing
+    ):
         return None
     # While other work ends, or holds some of the room, this may yet be solved at no cost.
     if not is_stuck_too and now - account.freed_at < properties.stall_timeout:
@@ -62,7 +68,7 @@ def remedy_for(engine: Engine, spark: Spark, starved_seconds: float, now: float)
     message = (
         f"drivers fill {account.name}, and the older {driver.application.id} has no room for an executor"
     )
-    return Remedy(drivers, QueueReason.DRIVER_MADE_WAY, message) if drivers else None
+    return DriverEviction(drivers, QueueReason.DRIVER_MADE_WAY, message) if drivers else None
 
 
 def drivers_without_executors(engine: Engine) -> list[Ask]:

@@ -17,16 +17,16 @@ from sublet.queues.gangs import Gang, Phase
 from sublet.queues.preemption import Pool, guarantor, plan_preemption, pool_order, pools_in
 from sublet.queues.reasons import QueueReason
 from sublet.queues.settling import STARTING_SECONDS
-from sublet.queues.stalls import drivers_without_executors, is_stuck, remedy_for
+from sublet.queues.stalls import drivers_to_evict, drivers_without_executors, is_stuck
 from sublet.queues.tree import Queue
 from sublet.queues.units import charge_of
 from sublet.queues.views import wait_of
 
-CLAIM_SECONDS = 120
-SEARCH_PAUSE_SECONDS = 5
-SCOUT_SECONDS = 10
+CLAIM_SECONDS = 120  # for victims to leave
+SEARCH_PAUSE_SECONDS = 5  # between two searches for one pod's victims
+AUTOSCALER_SECONDS = 10  # how long a production pod waits for nodes before an autoscaler is shown it
 ORPHAN_SECONDS = 10  # executors normally exit by themselves
-_SCOUTS_TRIED = 8
+_TRIED_FOR_AUTOSCALER = 8
 _TOLD_AFTER_SECONDS = 2  # a pod that is released at once costs no event
 _TOLD_PER_SWEEP = 15
 
@@ -57,9 +57,9 @@ def sweep(engine: Engine, now: float) -> Iterator[Outcome]:
         yield from _time_gang(engine, gang, now)
         yield None
     for application, spark in list(engine.registry.sparks.items()):
-        yield from _mind_spark(engine, application, spark, now)
+        yield from _unstick_spark(engine, application, spark, now)
         yield None
-    for ask in list(engine.unstarted):
+    for ask in list(engine.released.unstarted):
         if is_stuck(ask, now):
             waited = format_duration(now - ask.since)
             yield _remove(
@@ -68,19 +68,16 @@ def sweep(engine: Engine, now: float) -> Iterator[Outcome]:
         yield None
     if engine.tree.root.waiting:
         yield from _preempt(engine, now)
-        yield _scout(engine, now)
+        yield _release_for_autoscaler(engine, now)
         yield from _tell(engine, now)
 
 
 def reconsider(engine: Engine, now: float) -> Iterator[None]:
     """The part of a sweep that evicts and releases nothing, and that every replica runs."""
     yield from _rescale(engine)
-    for account in list(engine.ledger.holding):
-        if [hold for hold in account.holds.values() if hold.lapse(now)]:
-            engine.ledger.wake(account)
-        yield None
-    for ask in list(engine.departing):
-        if ask in engine.departing and ask.is_lost(ask.pod, now):
+    yield from _lapse_holds(engine, now)
+    for ask in list(engine.released.departing):
+        if ask in engine.released.departing and ask.is_lost(ask.pod, now):
             engine.observe(ask.pod, now)
         yield None
     yield from _put_back(engine, now)
@@ -88,9 +85,9 @@ def reconsider(engine: Engine, now: float) -> Iterator[None]:
         if gang.phase is Phase.STARTING and gang.is_bound():
             engine.settling.disband(gang)
         yield None
-    for ask, since in list(engine.claimants.items()):
+    for ask, since in list(engine.waiting.claimants.items()):
         if now - since > CLAIM_SECONDS:
-            engine.unclaim(ask)
+            engine.waiting.unclaim(ask)
         yield None
     for queue in list(engine.tree.queues.values()):
         for application in queue.starting:
@@ -99,12 +96,20 @@ def reconsider(engine: Engine, now: float) -> Iterator[None]:
         yield None
 
 
+def _lapse_holds(engine: Engine, now: float) -> Iterator[None]:
+    for account in list(engine.bookkeeper.holding):
+        for hold in account.holds.values():
+            if hold.lapse(now):
+                engine.bookkeeper.wake(account)
+        yield None
+
+
 def _put_back(engine: Engine, now: float) -> Iterator[None]:
-    for alike in list(engine.aside.values()):
+    for alike in list(engine.waiting.aside.values()):
         wait = engine.judge(next(iter(alike)), now).wait if alike else None
         for ask in [] if wait and wait.sets_aside else list(alike):
             if ask in alike:
-                engine.put_back(ask)
+                engine.waiting.put_back(ask)
             yield None
         yield None
 
@@ -149,7 +154,7 @@ def _time_gang(engine: Engine, gang: Gang, now: float) -> Iterator[Outcome]:
     yield from removals
 
 
-def _mind_spark(engine: Engine, application: Application, spark: Spark, now: float) -> Iterator[Outcome]:
+def _unstick_spark(engine: Engine, application: Application, spark: Spark, now: float) -> Iterator[Outcome]:
     if spark.finished_drivers:
         for ask in [*spark.waiting, *spark.executors]:
             if application.is_orphan(ask) and now - spark.orphaned_at > ORPHAN_SECONDS:
@@ -159,11 +164,13 @@ def _mind_spark(engine: Engine, application: Application, spark: Spark, now: flo
         return
     if spark.starving_since is None:
         spark.starving_since = now
-    if remedy := remedy_for(engine, spark, now - spark.starving_since, now):
-        # One remedy gets things moving for all who starve, so their clocks start again.
+    if eviction := drivers_to_evict(engine, spark, now - spark.starving_since, now):
+        # One eviction gets things moving for all who starve, so their clocks start again.
         for driver in drivers_without_executors(engine):
             engine.registry.sparks[driver.application].starving_since = None
-        yield from [_remove(engine, driver, remedy.reason, remedy.message, now) for driver in remedy.drivers]
+        yield from [
+            _remove(engine, driver, eviction.reason, eviction.message, now) for driver in eviction.drivers
+        ]
 
 
 def _preempt(engine: Engine, now: float) -> Iterator[Outcome]:
@@ -197,7 +204,7 @@ def _next_claimant(leaf: Queue, now: float) -> Ask | None:
 
 def _preempt_for(engine: Engine, ask: Ask, pools: list[Pool], now: float) -> list[Outcome]:
     ask.next_search_at = now + SEARCH_PAUSE_SECONDS
-    if ask.gang is not None and any(other.gang is ask.gang for other in engine.claimants):
+    if ask.gang is not None and any(other.gang is ask.gang for other in engine.waiting.claimants):
         return [None]  # that claim is for the whole gang
     verdict = engine.judge(ask, now)
     if verdict.wait is None or verdict.wait.lacks is None:
@@ -205,7 +212,7 @@ def _preempt_for(engine: Engine, ask: Ask, pools: list[Pool], now: float) -> lis
     if (plan := plan_preemption(engine, ask, verdict.wants, pools, now)) is None:
         ask.searches += 1
         return [None]
-    engine.claim(ask, verdict.wants, plan.rows, now)
+    engine.waiting.claim(ask, verdict.wants, plan.rows, now)
     message = f"its queue is over its guarantee, and {ask.pod.key} waits within that of {ask.lane.leaf.path}"
     for victim in plan.victims:
         engine.dismiss(victim, now)
@@ -215,26 +222,28 @@ def _preempt_for(engine: Engine, ask: Ask, pools: list[Pool], now: float) -> lis
 def _tell(engine: Engine, now: float) -> Iterator[Outcome]:
     if not engine.is_idle:  # releases are under way, and events would compete with them for the API server
         return
-    for ask in list(itertools.islice(engine.untold, _TOLD_PER_SWEEP)):
-        if ask in engine.untold and now - ask.since > _TOLD_AFTER_SECONDS and engine.is_settled:
-            del engine.untold[ask]
+    for ask in list(itertools.islice(engine.waiting.untold, _TOLD_PER_SWEEP)):
+        if ask in engine.waiting.untold and now - ask.since > _TOLD_AFTER_SECONDS and engine.is_settled:
+            del engine.waiting.untold[ask]
             wait = wait_of(engine, ask, now)
             former, ask.told = ask.told, wait.reason
             yield None if wait.reason is former else Notice(ask, wait.reason, wait.message)
 
 
-def _scout(engine: Engine, now: float) -> Ask | None:
+def _release_for_autoscaler(engine: Engine, now: float) -> Ask | None:
     """Release one production pod that lacks only nodes: autoscalers do not see pods behind a gate."""
     heads = [line.stalled_head for line in engine.cluster.stalled]
-    heads += [next(iter(alike)) for alike in engine.aside.values()]
-    due = [ask for ask in heads if ask and ask.pod.is_production and now - ask.since >= SCOUT_SECONDS]
-    if not due or engine.claimants or not engine.is_settled:
+    heads += [next(iter(alike)) for alike in engine.waiting.aside.values()]
+    due = [ask for ask in heads if ask and ask.pod.is_production and now - ask.since >= AUTOSCALER_SECONDS]
+    if not due or engine.waiting.claimants or not engine.is_settled:
         return None
-    out = {ask.shape.family for ask in engine.unstarted if ask.pod.is_production and not ask.pod.node}
-    for ask in due[:_SCOUTS_TRIED]:
+    at_scheduler = {
+        ask.shape.family for ask in engine.released.unstarted if ask.pod.is_production and not ask.pod.node
+    }
+    for ask in due[:_TRIED_FOR_AUTOSCALER]:
         is_alone = not ask.is_driver or not engine.cluster.kept
         if (
-            ask.shape.family not in out
+            ask.shape.family not in at_scheduler
             and is_alone
             and (ask.gang is None or ask.gang.phase is Phase.ORDINARY)
         ):

@@ -16,7 +16,7 @@ from sublet.queues.applications import Ask
 from sublet.queues.engine import Engine
 from sublet.queues.metrics import publish
 from sublet.queues.namespaces import namespace_terms, native_use
-from sublet.queues.nodes import Nodes
+from sublet.queues.node_columns import NodeColumns
 from sublet.queues.sources import Sources
 from sublet.queues.sweep import Notice, Outcome, Removal, reconsider, sweep
 from sublet.queues.tickets import GATE, is_queued
@@ -38,7 +38,7 @@ class Outlet(Protocol):
 class Tracker:
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
-        self.nodes = Nodes(sources.state)
+        self.nodes = NodeColumns(sources.state)
         self.engine = Engine(sources, self.nodes)
         self.outlet: Outlet | None = None
         self.released: set[str] = set()  # UIDs of the pods that we let go, until the watch shows it
@@ -96,7 +96,7 @@ class Tracker:
         if self.engine.registry.asks.get(removal.ask.pod.uid) is removal.ask:
             self.engine.spare(removal.ask, time.time())
             if removal.claimant is not None:
-                self.engine.unclaim(removal.claimant)
+                self.engine.waiting.unclaim(removal.claimant)
 
     def _work(self, now: float) -> bool:
         """One piece of the most urgent work. Nothing is decided while a change is uncounted."""
@@ -107,7 +107,9 @@ class Tracker:
             engine.settle_one(now)
         else:
             leading = outlet if outlet is not None and outlet.may_act() else None
-            return self._decide(leading, now) or self._sweep_on(leading, now) or self._unload_on()
+            return (
+                self._decide(leading, now) or self._continue_sweep(leading, now) or self._continue_unloading()
+            )
         return True
 
     def _decide(self, outlet: Outlet | None, now: float) -> bool:
@@ -118,7 +120,7 @@ class Tracker:
             outlet.carry_out(ask)
         return ask is None or outlet is not None
 
-    def _sweep_on(self, outlet: Outlet | None, now: float) -> bool:
+    def _continue_sweep(self, outlet: Outlet | None, now: float) -> bool:
         started = time.monotonic()
         if self._sweep is None:
             if started < self._sweep_at:
@@ -138,8 +140,10 @@ class Tracker:
         yield from (sweep if is_leading else reconsider)(self.engine, now)
         yield from publish(self.engine)
 
-    def _unload_on(self) -> bool:
-        return any(True for _ in self._unloading)
+    def _continue_unloading(self) -> bool:
+        for _ in self._unloading:
+            return True
+        return False
 
     def _count(self, uid: str, now: float) -> None:
         if (pod := self._pods.get(uid)) is None:
@@ -214,7 +218,7 @@ class Tracker:
         for key in quota.spec.hard:
             if account := self.engine.registry.quotas.get((quota.metadata.key, key)):
                 account.outside = dict.fromkeys(account.limit, native_use(quota, key))
-                self.engine.ledger.wake(account)
+                self.engine.bookkeeper.wake(account)
                 self.wake.set()
 
     def _pod_group_changed(self, old: PodGroup | None, new: PodGroup | None) -> None:

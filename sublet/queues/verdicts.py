@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from sublet.model.resources import Amounts
-from sublet.queues.accounts import Account, Cluster, Hold, Turn
+from sublet.queues.accounts import Account, ClusterAccount, Hold, Turn
 from sublet.queues.applications import Ask, Booking
 from sublet.queues.gangs import Phase
 from sublet.queues.lines import Kind
@@ -62,7 +62,7 @@ def kind_of(ask: Ask) -> Kind | None:
     return Kind(turn_of(ask), _starts_application(ask), size)
 
 
-def judge(ask: Ask, cluster: Cluster, now: float) -> Verdict:
+def judge(ask: Ask, cluster: ClusterAccount, now: float) -> Verdict:
     own = Want(ask.shape, part=ask.part)
     if wait := _out_of_line(ask) or _refused(ask, now):
         return Verdict([own], wait)
@@ -82,7 +82,7 @@ def judge(ask: Ask, cluster: Cluster, now: float) -> Verdict:
     return verdict
 
 
-def estimate_executor(driver: Ask, cluster: Cluster) -> Shape | None:
+def estimate_executor(driver: Ask, cluster: ClusterAccount) -> Shape | None:
     """The best guess that could ever run beside this driver. A mere guess must not stop it for good."""
     for shape in driver.application.estimated_executors(driver):
         if not _never_fits(driver, [Want(driver.shape), Want(shape)], "", cluster):
@@ -140,7 +140,7 @@ def _too_many_applications(ask: Ask) -> Wait | None:
     return None
 
 
-def _lack_of_room(ask: Ask, verdict: Verdict, what: str, cluster: Cluster) -> Wait | None:
+def _lack_of_room(ask: Ask, verdict: Verdict, what: str, cluster: ClusterAccount) -> Wait | None:
     turn, booking = turn_of(ask), _booking(ask)
     for account in (*ask.lane.accounts, cluster):
         if not account.limit:
@@ -187,7 +187,7 @@ def _held(ask: Ask, account: Account, need: Amounts, verdict: Verdict) -> Wait |
     return None
 
 
-def _never_fits(ask: Ask, wants: list[Want], what: str, cluster: Cluster) -> Wait | None:
+def _never_fits(ask: Ask, wants: list[Want], what: str, cluster: ClusterAccount) -> Wait | None:
     need = total_of(wants)
     for account in ask.lane.accounts:
         for name, limit in account.limit.items():

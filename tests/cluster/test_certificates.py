@@ -13,7 +13,7 @@ from sublet.cluster.admission import Secret
 from sublet.cluster.errors import ApiError
 from sublet.model.errors import SubletError
 from sublet.model.objects import Metadata
-from webhook.trust import GRACE_SECONDS, Trust, certificates_in
+from webhook.ca_bundle import GRACE_SECONDS, Trust, certificates_in
 
 START, LIFETIME = datetime(2030, 1, 1, tzinfo=UTC), timedelta(days=400)
 

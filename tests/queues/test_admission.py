@@ -4,9 +4,11 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from sublet.cluster.admission import Secret
 from sublet.model.errors import SubletError
 from sublet.model.store import Store
 from sublet.model.tiers import Tier
+from sublet.queues import config
 from sublet.queues.sources import Sources
 from sublet.queues.tickets import GATE, USER_INFO, YUNIKORN, application_id, ticket_of
 from sublet.queues.tracker import Tracker
@@ -14,8 +16,11 @@ from tests.queues.world import configure, pod_group, queue, queues_yaml
 from tests.support.builders import admitted_manifest, as_pod, make_pod, make_state
 from webhook.admission import Admission, User
 from webhook.queueing import Queueing
+from webhook.seals import SEAL, Seals
+from webhook.submitters import Submitters
 
 JOB_CONTROLLER = "system:serviceaccount:kube-system:job-controller"
+DEFAULT_ACCOUNT = "system:serviceaccount:default:default"
 SPARK = "system:serviceaccount:default:spark"
 
 
@@ -27,7 +32,8 @@ class Webhook:
     def __init__(self):
         self.sources = Sources(make_state(), Store())
         self.tracker = Tracker(self.sources)
-        self.queueing = Queueing(self.tracker)
+        self.submitters = Submitters(self.tracker, Seals())
+        self.queueing = Queueing(self.tracker, self.submitters)
 
     def admit(self, name="p", user="ann", tier=Tier.BATCH, **fields):
         admission = Admission(admitted_manifest(name, tier=tier, **fields), user=User(username=user))
@@ -39,8 +45,10 @@ class Webhook:
         return as_pod(once)
 
     def stamped_template(self, user, old=None, **fields):
-        admission = Admission(admitted_manifest(**fields), old, User(username=user))
-        self.queueing.mutate_template(admission)
+        admission = Admission(
+            admitted_manifest(**fields), old, User(username=user), workload_namespace="default"
+        )
+        self.submitters.stamp_template(admission)
         return admission.annotations
 
 
@@ -104,13 +112,14 @@ def test_node_name_does_not_skip_the_gate(webhook):
     ("requester", "written", "user"),
     [
         ("ann", stamp("boss"), "ann"),
-        (JOB_CONTROLLER, stamp("boss"), "boss"),
-        (JOB_CONTROLLER, {}, "system:serviceaccount:default:default"),
+        (JOB_CONTROLLER, stamp("boss"), DEFAULT_ACCOUNT),
+        (JOB_CONTROLLER, stamp("boss") | {SEAL: "v1:guessed-é"}, DEFAULT_ACCOUNT),
+        (JOB_CONTROLLER, {}, DEFAULT_ACCOUNT),
         ("airflow", stamp("boss"), "boss"),
         ("airflow-impostor", stamp("boss"), "airflow-impostor"),
     ],
 )
-def test_only_a_controller_may_name_another_user(webhook, requester, written, user):
+def test_only_a_listed_requester_may_name_another_user(webhook, requester, written, user):
     configure(webhook.sources, "", **{"admissionController.accessControl.externalUsers": "airflow"})
     assert ticket_of(webhook.admit(user=requester, annotations=written)).user.name == user
 
@@ -182,15 +191,66 @@ async def test_the_id_of_a_finished_application_does_not_open_its_queue(webhook)
         webhook.admit(user="bob", labels={"applicationId": "x", "spark-role": "executor"})
 
 
+def user_of_pods(webhook, template, **fields):
+    return ticket_of(webhook.admit(user=JOB_CONTROLLER, annotations=template, **fields)).user.name
+
+
 def test_a_template_names_whoever_last_changed_it(webhook):
-    old = admitted_manifest(tier=Tier.BATCH, annotations=stamp("ann"))
-    assert webhook.stamped_template("ann", tier=Tier.BATCH, annotations=stamp("boss")) == stamp("ann")
-    assert webhook.stamped_template("bob", old, tier=Tier.BATCH) == stamp("ann")
-    assert webhook.stamped_template("bob", old, tier=Tier.BATCH, cpu="2", annotations=stamp("ann")) == stamp(
-        "bob"
+    anns = webhook.stamped_template("ann", tier=Tier.BATCH, annotations=stamp("boss"))
+    assert (
+        user_of_pods(webhook, anns)
+        == user_of_pods(webhook, anns, tier=Tier.PROD, schedulerName="yunikorn")
+        == "ann"
     )
-    assert webhook.stamped_template(JOB_CONTROLLER, tier=Tier.BATCH, annotations=stamp("ann")) == stamp("ann")
+    old = admitted_manifest(tier=Tier.BATCH, annotations=anns)
+    assert webhook.stamped_template("bob", old, tier=Tier.BATCH) == anns
+    bobs = webhook.stamped_template("bob", old, tier=Tier.BATCH, cpu="2", annotations=anns)
+    assert user_of_pods(webhook, bobs) == "bob"
+    assert webhook.stamped_template(JOB_CONTROLLER, tier=Tier.BATCH, annotations=anns) == anns
     assert webhook.stamped_template("ann", tier=Tier.PROD) == {}
+
+
+def test_a_listed_requester_may_name_the_user_of_a_template(webhook):
+    configure(webhook.sources, "", **{"admissionController.accessControl.externalUsers": "airflow"})
+    anns = webhook.stamped_template("airflow", tier=Tier.BATCH, annotations=stamp("ann"))
+    old = admitted_manifest(tier=Tier.BATCH, annotations=anns)
+    assert webhook.stamped_template("airflow", old, tier=Tier.BATCH, annotations=stamp("ann")) == anns
+    bobs = webhook.stamped_template("airflow", old, tier=Tier.BATCH, annotations=stamp("bob"))
+    assert (user_of_pods(webhook, anns), user_of_pods(webhook, bobs)) == ("ann", "bob")
+
+
+def test_a_seal_holds_for_one_user_with_their_groups_in_one_namespace(webhook):
+    anns = webhook.stamped_template("ann", tier=Tier.BATCH)
+    promoted = {USER_INFO: json.dumps({"user": "ann", "groups": ["admins"]})}
+    assert user_of_pods(webhook, anns | stamp("boss")) == DEFAULT_ACCOUNT
+    assert user_of_pods(webhook, anns | promoted) == DEFAULT_ACCOUNT
+    assert user_of_pods(webhook, anns, namespace="other") == "system:serviceaccount:other:default"
+
+
+def test_a_seal_of_the_first_format_still_holds():
+    seals = Seals()
+    seals.store.put("key", Secret(data={"v1": bytes(32)}))
+    assert seals.holds("v1:31b059a1481ba8afbdff085e93ae8d87", "team", config.User("ann", ("dev",)))
+
+
+def test_a_production_driver_that_was_created_unseen_cannot_lend_a_name(webhook):
+    fields = {"tier": Tier.PROD, "schedulerName": "yunikorn", "serviceAccountName": "spark"}
+    seen, unseen = webhook.admit("seen", **fields), make_pod("unseen", annotations=stamp("boss"), **fields)
+    for driver, user in ((seen, "ann"), (unseen, SPARK)):
+        webhook.sources.state.pods.put(driver.key, driver)
+        assert ticket_of(webhook.admit(user=SPARK, owner=f"Pod/{driver.name}")).user.name == user
+
+
+async def test_a_workload_that_moves_answers_to_the_acl_of_its_new_queue_only(webhook):
+    configure(
+        webhook.sources, queues_yaml(queue("a", submitacl="ann"), queue("b", submitacl="bob"), submitacl="")
+    )
+    old = webhook.admit("db-0", labels={"queue": "root.a"}, owner="StatefulSet/db")
+    webhook.sources.state.pods.put(old.key, old)
+    await webhook.tracker.catch_up()
+    assert webhook.admit(user="bob", labels={"queue": "root.b"}, owner="StatefulSet/db").gates == (GATE,)
+    with pytest.raises(SubletError, match=r"not in the submitacl of root\.b"):
+        webhook.admit(labels={"queue": "root.b"}, owner="StatefulSet/db")
 
 
 @pytest.mark.parametrize(

@@ -176,6 +176,30 @@ def test_the_user_is_whoever_submitted_the_work_through_any_controller(cluster, 
     assert '"bob"' in stored["spec"]["jobTemplate"]["spec"]["template"]["metadata"]["annotations"][USER_INFO]
 
 
+def test_a_template_that_the_webhook_never_saw_cannot_name_its_user(cluster, kube, team):
+    apply_config(kube, queues_yaml(queue("a")))
+    deployment = deployment_manifest(team.manifest("web", "a"))
+    deployment["spec"]["template"]["metadata"]["annotations"] = {USER_INFO: json.dumps({"user": "ann"})}
+    # The API server does not call us for this requester, so it stores the template as in an outage.
+    acting_as(cluster, "system:serviceaccount:kube-system:installer").create(deployment)
+    (pod,) = wait_until(lambda: kube.pods(team.namespace))
+    user = json.loads(pod["metadata"]["annotations"][USER_INFO])["user"]
+    assert user == f"system:serviceaccount:{team.namespace}:default"
+
+
+def test_the_key_of_the_seals_comes_back_unchanged_if_it_is_deleted(kube):
+    secret = {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "sublet-seal-key", "namespace": NAMESPACE},
+    }
+    before = kube.get(secret)
+    kube.delete(secret)
+    wait_until(lambda: kube.exists(secret))
+    after = kube.get(secret)
+    assert after["data"] == before["data"] and after["metadata"]["uid"] != before["metadata"]["uid"]
+
+
 def test_a_bad_configuration_keeps_the_last_good_one_and_a_removed_queue_strands_no_pod(cluster, kube, team):
     apply_config(kube, queues_yaml(queue("a", max=1)))
     write_config(kube, queues_yaml(queue("a", max="many")))

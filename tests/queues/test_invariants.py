@@ -139,7 +139,9 @@ def test_everything_finishes_and_nothing_is_left_behind(policy, history):
         left = (account.used, account.kept, account.claimed, account.leaving, account.waiting, account.holds)
         assert not any(left) and not account.stalled and not account.applications_running
     assert not any(queue.lines or queue.running for queue in engine.tree.queues.values())
-    assert not (engine.registry.applications or engine.registry.gangs or engine.aside or engine.untold)
+    assert not (
+        engine.registry.applications or engine.registry.gangs or engine.waiting.aside or engine.waiting.untold
+    )
     assert (engine.cluster.seats.free("pods") == world.state.allocatable["pods"]).all()
 
 

@@ -217,3 +217,18 @@ def test_a_refused_release_gives_its_quota_back_and_is_tried_again():
     assert world.run() == ["p1"]
     world.finish("p1")
     assert world.tick(31) == ["p0"]
+
+
+def test_a_pod_that_names_its_node_waits_for_that_node_even_if_it_is_yet_to_come():
+    def on(*nodes):
+        terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [n]}]} for n in nodes]
+        return {
+            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+        }
+
+    world = World(queue("a"), nodes=(1, 1))
+    world.submit("early", "a", affinity=on("new"))
+    world.submit_many("pinned", 2, "a", affinity=on("new", "node-1"))
+    assert world.run() == ["pinned0"]
+    world.add_node("new", 2)
+    assert sorted(world.tick()) == ["early", "pinned1"]

@@ -13,7 +13,7 @@ from sublet.model.tiers import Tier
 from sublet.queues.applications import Ask
 from sublet.queues.config import CONFIG_KEY, CONFIG_MAP
 from sublet.queues.engine import Engine
-from sublet.queues.nodes import Nodes
+from sublet.queues.node_columns import NodeColumns
 from sublet.queues.sources import Sources
 from sublet.queues.sweep import Removal, sweep
 from sublet.queues.tickets import GATE, USER_INFO, YUNIKORN, is_queued
@@ -64,7 +64,7 @@ class World:
         self._numbers = itertools.count()
         for number, cores in enumerate(nodes):
             self.add_node(f"node-{number}", cores)
-        self.nodes = Nodes(self.state)
+        self.nodes = NodeColumns(self.state)
         self.configure(*queues, **partition)
         self.pods.listen(self._changed)
 

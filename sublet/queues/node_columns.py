@@ -19,7 +19,7 @@ _ASKED_AT_ONCE = 100
 _REFUSES, _UNASKED, _ALLOWS = -1, 0, 1
 
 
-class Nodes:
+class NodeColumns:
     """`ClusterState` has columns for CPU and memory. This adds those of devices and the like."""
 
     def __init__(self, state: ClusterState) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sublet.queues.accounts import Account, Cluster, Column, Hold
+from sublet.queues.accounts import Account, ClusterAccount, Column, Hold
 from sublet.queues.applications import Ask, Booking
 from sublet.queues.shapes import Shape, Want
 from sublet.queues.tree import Queue
@@ -10,8 +10,8 @@ from sublet.queues.units import add
 from sublet.queues.verdicts import Wait
 
 
-class Ledger:
-    def __init__(self, cluster: Cluster) -> None:
+class Bookkeeper:
+    def __init__(self, cluster: ClusterAccount) -> None:
         self.cluster = cluster
         self.holding: dict[Account, None] = {}  # accounts that hold room for a pod
         self._changed: dict[Account, None] = {}
