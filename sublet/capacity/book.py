@@ -172,8 +172,7 @@ class Book:
         )
         published, bound = ledgers(self.inputs.state, found.rows)
         drops, rises = real_changes(published, offer, bound, closed, np.tile(capacity, 2), pace[:, :1])
-        usual_day = occupants.production_day + occupants.mid_day + loads.system[:, None]
-        firm_day = node_days(usual_day, found.expected, now)
+        firm_day = node_days(occupants.production_day, occupants.mid_day, loads.forecast, loads.system)
         expiries = [
             stale_at(report, policy) if report and is_fresh(report, policy, now) else np.inf
             for report, policy in zip(found.reports, found.policies, strict=True)

@@ -11,13 +11,13 @@ def overloaded(headroom: Floats, incoming: Floats) -> Mask:
     return over
 
 
-def node_days(production: Floats, tenants: Floats, forecast: Floats, system: Floats) -> Floats:
+def node_days(production: Floats, mid: Floats, forecast: Floats, system: Floats) -> Floats:
     """Each node's expected day, from the summed shapes of its production pods and of its Mid pods.
 
     Production's day is lifted until it peaks at the forecast: the shape says when, the forecast how high.
     """
     lift = np.maximum(forecast - production.max(axis=1), 0)
-    day: Floats = production + tenants + (lift + system)[:, None]
+    day: Floats = production + mid + (lift + system)[:, None]
     return day
 
 
