@@ -44,7 +44,7 @@ def test_every_colocation_setting_is_listed():
 
 
 def test_the_tuning_examples_are_valid_policies():
-    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/tuning.md").read_text(), re.DOTALL)
+    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL)
     assert len(examples) == 2
     for example in examples:
         for section in (COLOCATION, THRESHOLDS):
