@@ -56,7 +56,7 @@ def command(
         Path | None, typer.Option(metavar="DIR", help="Write those proxies' configuration.")
     ] = None,
     traced_replicas: Annotated[
-        Texts, _repeated("--traced-replicas", "NAME=N", "Replicas in the traces, if spans name no pods.")
+        Texts, _repeated("--traced-replicas", "[NAME=]N", "Replicas in the traces, if spans name no pods.")
     ] = None,
     sampling: Annotated[
         float | None, typer.Option(min=1e-9, max=1, help="The share of requests traced, if spans do not say.")

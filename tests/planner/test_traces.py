@@ -40,9 +40,10 @@ def timings(*spans):
         .replace('"parentSpanId": "front"', '"parentSpanId": "FRONT"')
         .encode(),
         as_otlp(SPANS).replace('"kind": 2', '"kind": "SPAN_KIND_SERVER"').encode(),
+        as_otlp(SPANS).replace('"kind": 2', '"kind": "2", "status": {"code": null}').encode(),
         "".join(f'{{"result": {line}}}' for line in as_otlp(SPANS).splitlines()).encode(),
     ],
-    ids=["jaeger", "bom", "utf-16", "bare", "list", "gzip", "otlp", "crlf", "named kinds", "jaeger v3"],
+    ids=["jaeger", "bom", "utf-16", "bare", "list", "gzip", "otlp", "crlf", "named", "quoted", "jaeger v3"],
 )
 def test_every_way_of_saving_a_trace_reads_the_same(tmp_path, content):
     (tmp_path / "traces").write_bytes(content)

@@ -100,6 +100,7 @@ def test_a_pod_larger_than_a_node_gets_one_to_itself():
         ([row("a", 0, 1), row("a", 0, 2)], "`pod` column"),
         ([row("a", 0), row("b", 300)], "two different times"),
         (steady("a", 0, 900_000, step=300_000), "in seconds"),
+        ([row("a", 46112 + step / 288) for step in range(9)], "seems to count days"),
     ],
 )
 def test_samples_that_cannot_be_replayed(rows, message):

@@ -12,6 +12,7 @@ from sublet.model.errors import SubletError, quoted
 
 SHORTEST_STEP_SECONDS = 60  # agents report no more often
 LONGEST_STEP_SECONDS = HOUR
+_SHORTEST_GAP_SECONDS = 0.05  # an hour is 0.042 days
 _REQUEST_OPTIONS = (("CPU", "--cpu-request", 1000.0), ("memory", "--memory-request", 2.0**30))
 
 
@@ -108,6 +109,11 @@ def _step_seconds(gaps: Floats) -> float:
         raise SubletError(
             f"the samples are {format_duration(usual)} apart; "
             "give time_s in seconds, and at least a sample an hour"
+        )
+    if usual < _SHORTEST_GAP_SECONDS:
+        raise SubletError(
+            f"the samples are {usual:.2g} apart, so time_s seems to count days, as a spreadsheet's dates do; "
+            "give seconds, or format the column as a date and time"
         )
     return max(round(usual), SHORTEST_STEP_SECONDS)
 

@@ -13,9 +13,12 @@ from sublet.model.errors import SubletError
 from sublet.planner.traces.spans import Kind, Process, Span
 
 _INSTANCE_KEYS = ("k8s.pod.name", "service.instance.id", "hostname", "host.name", "ip")
-_KINDS: dict[int | str, Kind] = {
-    spelling: kind for kind in Kind for spelling in (kind.value, kind.name.lower(), f"SPAN_KIND_{kind.name}")
+_KINDS: dict[int | str | None, Kind] = {
+    spelling: kind
+    for kind in Kind
+    for spelling in (kind.value, str(kind.value), kind.name.lower(), f"SPAN_KIND_{kind.name}")
 }
+_ERROR_CODES = (2, "2", "STATUS_CODE_ERROR")
 _REJECTION_THRESHOLD = re.compile(r"\bot=(?:[^,]*;)?th:([0-9a-f]{1,14})")
 _LOWEST_SAMPLING = 1e-9
 _PROCESSES_KEPT = 4096
@@ -66,7 +69,7 @@ class _Attribute(Struct, gc=False):
 
 
 class _Status(Struct, gc=False):
-    code: int | str = 0
+    code: int | str | None = None
 
 
 class _OtlpSpan(Struct, gc=False, rename="camel"):
@@ -76,7 +79,7 @@ class _OtlpSpan(Struct, gc=False, rename="camel"):
     end_time_unix_nano: _Time
     parent_span_id: str | None = None
     name: str = ""
-    kind: int | str = 0
+    kind: int | str | None = None
     trace_state: str | None = None
     status: _Status | None = None
 
@@ -217,5 +220,5 @@ def _otlp_spans(group: _ResourceSpans) -> Iterator[Span]:
                 _KINDS.get(span.kind, Kind.UNSPECIFIED),
                 False,
                 _otlp_sampling(span.trace_state) if is_root and span.trace_state else 1.0,
-                span.status is not None and span.status.code in (2, "STATUS_CODE_ERROR"),
+                span.status is not None and span.status.code in _ERROR_CODES,
             )
