@@ -47,7 +47,14 @@ def without_a_cluster(directory, size):
 
 
 def on_a_cluster(size):
-    commands = ["nodes", "explain node/node-0001", "explain pod/service-4-40 -n team-4", "queues", "doctor"]
+    commands = [
+        "nodes",
+        "nodes node-0001",
+        "explain node/node-0001",
+        "explain pod/service-4-40 -n team-4",
+        "queues",
+        "doctor",
+    ]
     with ControlPlane() as plane:
         plane.install()
         configure_queues(plane)

@@ -1,5 +1,6 @@
 """`sublet explain`."""
 
+import re
 from collections.abc import Mapping
 from itertools import compress
 from typing import Annotated
@@ -24,7 +25,9 @@ from sublet.operations.explain.pod import PodExplanation
 from sublet.operations.explain.reading import explain_node, explain_pod
 from sublet.operations.phrases import cores, cpu_and_memory
 
-_NODE, _POD = ("node", "nodes", "no"), ("pod", "pods", "po")
+# The kinds as kubectl spells them. Our other commands print a pod as NAMESPACE/NAME, so that works too.
+_NODE = re.compile(r"(nodes?|no)/(?P<name>\w[\w.-]*)", re.IGNORECASE)
+_POD = re.compile(r"(pods?|po)/((?P<namespace>[\w-]+)/)?(?P<name>\w[\w.-]*)", re.IGNORECASE)
 
 
 def command(
@@ -35,19 +38,19 @@ def command(
     context: Context = None,
 ) -> None:
     """Say why a node offers what it does, or why a pod was translated, waits, is throttled or was evicted."""
-    kind, _, name = "/".join(subject).partition("/")
-    if kind.lower() not in _NODE + _POD or name in ("", ".", "..") or "/" in name:
-        raise SubletError(
-            f"cannot explain {quoted(' '.join(subject))}; write node/NAME, or pod/NAME -n NAMESPACE"
-        )
-    if kind.lower() in _NODE:
+    text = "/".join(subject)
+    if match := _NODE.fullmatch(text):
+        name = match["name"]
         node = run_connected(kubeconfig, context, lambda api: explain_node(api, name))
         (print_json if output is Format.JSON else _print_node)(node)
-    else:
+    elif match := _POD.fullmatch(text):
+        name, namespace = match["name"], match["namespace"] or namespace
         pod = run_connected(
             kubeconfig, context, lambda api: explain_pod(api, namespace or api.namespace, name, _judge)
         )
         (print_json if output is Format.JSON else _print_pod)(pod)
+    else:
+        raise SubletError(f"cannot explain {quoted(text)}; write node/NAME, or pod/NAME -n NAMESPACE")
 
 
 def _judge(inputs: Inputs, pod: Pod, now: float) -> Mapping[str, Reason]:

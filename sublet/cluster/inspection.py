@@ -11,11 +11,11 @@ from typing import NamedTuple, TypeVar
 from msgspec import field
 
 from sublet.cluster.api import Api, Query, path_of
-from sublet.cluster.errors import NotFound
+from sublet.cluster.errors import ApiError, NotFound
 from sublet.cluster.listing import list_all
 from sublet.cluster.reports import report_path
 from sublet.cluster.watch import Watch
-from sublet.model.errors import quoted
+from sublet.model.errors import SubletError, quoted
 from sublet.model.names import NAMESPACE
 from sublet.model.nodes import Node, read_node
 from sublet.model.objects import ConfigMap, Json, Metadata, NodeObject, Object, PodObject, Wire
@@ -115,7 +115,14 @@ async def get_node(api: Api, name: str) -> Node:
 
 
 async def list_nodes(api: Api, labels: str = "", *, cached: bool = True) -> list[Node]:
-    nodes = await list_all(api, _NODES, NodeObject, {"labelSelector": labels}, cached=cached)
+    try:
+        nodes = await list_all(api, _NODES, NodeObject, {"labelSelector": labels}, cached=cached)
+    except ApiError as error:
+        if error.code != 400 or not labels:
+            raise
+        raise SubletError(
+            f"{quoted(labels)} is not a selector ({error}); write it like pool=batch"
+        ) from error
     return list(map(read_node, nodes))
 
 

@@ -19,7 +19,7 @@ def cores(cpu_milli: float) -> str:
 
 
 def cpu_and_memory(cpu_milli: float, memory_bytes: float) -> str:
-    return f"{cores(cpu_milli)} CPU and {approximate_bytes(memory_bytes)}"
+    return f"{cores(cpu_milli)} CPU and {approximate_bytes(memory_bytes) if memory_bytes else 'no memory'}"
 
 
 def elapsed(start: float, end: float) -> str:

@@ -60,6 +60,11 @@ def test_nodes_shows_what_is_offered_allocated_and_used(stage):
     assert row == ["node", "NodeOpen", "Prod", "2", "8", "2", "0", "16Gi", "2Gi", "1Gi"]  # with the agent
 
 
+def test_a_mistyped_selector_is_named(stage):
+    done = stage.plane.sublet("nodes", "-l", "==")
+    assert (done.returncode, "'==' is not a selector" in done.stderr) == (2, True), done.stderr
+
+
 def test_the_status_page_shows_the_same_node(stage):
     page = wait_until(lambda: "1 core and 1Gi sublet" in (page := stage.plane.service.get("/").text) and page)
     assert "limited by what production leaves unused" in page
@@ -153,6 +158,8 @@ def test_the_namespace_is_the_contexts_and_mistakes_are_named(stage, tmp_path):
     (tmp_path / "config").write_text(json.dumps(config))
     for subject, complaint in (
         ("pod/web", "no pod 'web' in the namespace 'shop'"),
+        ("pod/other/web", "no pod 'web' in the namespace 'other'"),
+        ("node/..", "write node/NAME"),
         ("node/nobody", "no node 'nobody'"),
         ("service/web", "write node/NAME"),
     ):

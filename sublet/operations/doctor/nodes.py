@@ -11,11 +11,10 @@ from sublet.cluster.inspection import FieldManager, ManagedNode
 from sublet.model.durations import format_duration
 from sublet.model.names import NAMESPACE, SERVICE
 from sublet.model.pods import Pod
-from sublet.model.quantity import approximate_bytes
 from sublet.model.report import EXCLUDE_LABEL, NodeStatus, Phase, Support
 from sublet.operations.doctor.service import outage_level
 from sublet.operations.findings import Finding, Level
-from sublet.operations.phrases import cores, counted, name_some
+from sublet.operations.phrases import cores, counted, cpu_and_memory, name_some
 
 _AGENTS = f"kubectl -n {NAMESPACE} get pods -o wide -l app.kubernetes.io/name=sublet-agent"
 _EXPLAIN = "sublet explain node/{node}"
@@ -91,11 +90,9 @@ def about_forecasts(breakdowns: Sequence[Breakdown], profile_period_seconds: flo
             "wait, or shorten profilePeriod",
         )
     elif reporting:
-        cpu = cores(sum(each.cpu.reclaimable for each in reporting))
-        memory = approximate_bytes(sum(each.memory.reclaimable for each in reporting))
-        yield Finding(
-            "forecast", Level.OK, f"{cpu} CPU and {memory} of production's requests are reclaimable"
-        )
+        cpu = sum(each.cpu.reclaimable for each in reporting)
+        memory = sum(each.memory.reclaimable for each in reporting)
+        yield Finding("forecast", Level.OK, f"Reclaimable from production: {cpu_and_memory(cpu, memory)}")
 
 
 def about_rivals(managed: Iterable[ManagedNode], templates: Iterable[Pod]) -> Iterator[Finding]:

@@ -104,7 +104,7 @@ def _about_translation(pod: Pod, record: AdmissionRecord) -> Iterator[Finding]:
     )
     yield Finding("translation", Level.OK, message)
     if record.defaulted:
-        message = f"It made no request, so its {' and '.join(record.defaulted)} is a default"
+        message = f"It is charged a default for {' and '.join(record.defaulted)}, as it requested none"
         yield Finding("translation", Level.WARNING, message, "request what it uses")
     if record.injected_cpu_limit:
         message = f"Container {record.injected_cpu_limit} got a generous CPU limit, to keep the pod Burstable"
