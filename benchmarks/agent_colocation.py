@@ -1,10 +1,16 @@
-"""LS latency and BE throughput side by side: the agent's defaults, the kubelet alone, and the 65% rule."""
+"""LS latency and BE throughput side by side: the agent's defaults, the kubelet alone, and the 65% rule.
+
+In each round every case serves the same arrivals, in a new random order, so that the machine's drift favours
+none. A p99 is taken over all of a case's rounds, and its interval comes from resampling whole rounds.
+"""
 
 import argparse
-import contextlib
+import os
+import random
 import select
 import time
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +18,33 @@ from benchmarks.node_rig import CPUS, Rig, latencies, running
 from sublet.model.tiers import Tier
 from tests.support.hosts import resident
 
-LOADS = {"30% steady": (0.3, False), "30% bursty": (0.3, True), "60% steady": (0.6, False)}
+
+class Load(NamedTuple):
+    name: str
+    share: float
+    bursty: bool
+    rounds: int  # the fuller the CPUs, the more a p99 varies
+
+
+class Run(NamedTuple):
+    latencies: np.ndarray
+    be_seconds: float
+    idle_seconds: float  # what the rest of the node left for BE work
+    foreign_cores: float  # taken by other work on this machine
+    waiting: float  # the agent's harm signal at the end
+
+
+LOADS = (
+    Load("30% steady", 0.3, False, 3),
+    Load("30% bursty", 0.3, True, 3),
+    Load("60% steady", 0.6, False, 7),
+)
 WORK = ("cpu", "memory")
-AGENT, KUBELET, RULE = "agent", "kubelet alone", "65% rule (re-implemented)"
+ALONE, AGENT, KUBELET, RULE = "no BE work", "agent", "kubelet alone", "65% rule (re-implemented)"
+RULE_EVERY = 4  # rounds: it is there for its share of the CPU, which hardly varies
+RESAMPLINGS = 400
+TARGET = 1.15
+HEADER = f"{'BE work':9}{'held by':27} p99 ms  x alone   95% interval  of idle  x rule"
 
 
 def follow_koordinator_rule(rig, servers, load):
@@ -31,57 +61,104 @@ def follow_koordinator_rule(rig, servers, load):
 
 
 def measure(rig, servers, hogs, holder, **order):
-    """Latencies, and the CPU seconds of BE work, left idle for it, and taken by the rest of the machine."""
-
     def counters():
         be = rig.cpu_seconds(rig.host.group("besteffort"))
-        foreign = rig.foreign_cpu_seconds()
-        return np.array([be, CPUS * time.monotonic() - (rig.cpu_seconds("") - be) - foreign, foreign])
+        return np.array([time.monotonic(), be, rig.cpu_seconds("") - be, rig.foreign_cpu_seconds()])
 
-    with running(hogs) if hogs else contextlib.nullcontext():
+    with running(hogs):
         before = counters()
         rig.order(servers, **order)
         if holder == RULE:
             follow_koordinator_rule(rig, servers, order["load"])
-        return latencies(servers), counters() - before
+        for server in servers:
+            select.select([server.stdout], [], [])
+        seconds, be, rest, foreign = counters() - before
+    waiting = rig.agent.metric("sublet_agent_ls_waiting_ratio") if holder == AGENT else 0
+    return Run(np.array(latencies(servers)), be, CPUS * seconds - rest - foreign, foreign / seconds, waiting)
+
+
+def cases_of(number, rng):
+    """A holder's two kinds of work run back to back, which gives the adaptive policy time to engage."""
+    holders = [ALONE, AGENT, KUBELET, *([] if number % RULE_EVERY else [RULE])]
+    for holder in rng.sample(holders, len(holders)):
+        for work in [None] if holder == ALONE else rng.sample(WORK, len(WORK)):
+            yield holder, work
+
+
+def p99(runs, rounds):
+    return np.percentile(np.concatenate([runs[number].latencies for number in rounds]), 99)
+
+
+def p99_ratio(runs, alone):
+    """Over the rounds that `runs` has, and its 95% interval if those are enough for one."""
+    rounds = list(runs)
+    ratio = p99(runs, rounds) / p99(alone, rounds)
+    if len(rounds) < 3:
+        return ratio, None
+    draws = np.random.default_rng(0).choice(rounds, (RESAMPLINGS, len(rounds)))
+    return ratio, tuple(np.percentile([p99(runs, draw) / p99(alone, draw) for draw in draws], [2.5, 97.5]))
+
+
+def verdict(low, high):
+    return "met" if high <= TARGET else "MISSED" if low > TARGET else "undecided"
+
+
+def show(load, results):
+    alone = results[ALONE, None]
+    requests = sum(len(run.latencies) for run in alone.values())
+    print(f"\n{load.name}: {requests:,} requests a case; p99 alone {1000 * p99(alone, alone):.1f} ms")
+    print(HEADER)
+    for work in WORK:
+        under_rule = np.mean([run.be_seconds for run in results[RULE, work].values()])
+        for holder in (AGENT, KUBELET, RULE):
+            runs = results[holder, work]
+            ratio, interval = p99_ratio(runs, alone)
+            be, idle = np.mean([(run.be_seconds, run.idle_seconds) for run in runs.values()], axis=0)
+            span = "{:.2f} to {:.2f}".format(*interval) if interval else ""
+            note = f"  p99 target {verdict(*interval)}" if interval and holder == AGENT else ""
+            print(
+                f"{work:9}{holder:27}{1000 * p99(runs, runs):7.1f}{ratio:9.2f}{span:>15}"
+                f"{be / idle:9.0%}{be / under_rule:8.1f}{note}"
+            )
+    every_run = [run for runs in results.values() for run in runs.values()]
+    waiting, foreign = (
+        max(run.waiting for run in every_run),
+        np.mean([run.foreign_cores for run in every_run]),
+    )
+    print(f"The agent saw LS wait for a CPU at most {waiting:.0%} of the time; it suppresses above 10%.")
+    print(
+        f"Other work on this machine took {foreign:.2f} cores; above 0.05 it shows in the latencies.",
+        flush=True,
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=2.1, help="of each run; there are 21 in a round")
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=3, help="of each run")
+    parser.add_argument("--rounds", type=int, help="of each load; by default 3 at 30%% and 7 at 60%%")
     options = parser.parse_args()
-    p99s, seconds = defaultdict(list), defaultdict(lambda: np.zeros(3))
+    print(f"The agent's targets: p99 at most {TARGET} x alone; 95% of the idle CPU; at 30%, 2 x the rule's")
     with Rig() as rig:
         servers = rig.start(rig.agent.place(resident("web", cpu=str(CPUS / 2))), "serve", CPUS)
         batch = [rig.agent.place(resident(f"batch-{number}", Tier.BATCH)) for number in range(2)]
         hogs = {work: [hog for pod in batch for hog in rig.start(pod, work, CPUS)] for work in WORK}
-        cases = [(None, None), *((work, holder) for holder in (KUBELET, RULE, AGENT) for work in WORK)]
-        for seed in range(options.rounds):
-            for name, (load, bursty) in LOADS.items():
-                for work, holder in cases:
+        os.nice(-20)  # or the loads would starve this process, and it would start and end each run late
+        for work in WORK:  # to warm up: the programs have yet to start and to fill their memory
+            measure(rig, servers, hogs[work], KUBELET, seed="warm", load=0.1, seconds=1)
+        rng = random.Random(0)
+        for load in LOADS:
+            results = defaultdict(dict)
+            for number in range(options.rounds or load.rounds):
+                order = {
+                    "seed": number,
+                    "load": load.share,
+                    "bursty": load.bursty,
+                    "seconds": options.seconds,
+                }
+                for holder, work in cases_of(number, rng):
                     rig.enforce(holder == AGENT)
-                    order = {"seed": seed, "load": load, "bursty": bursty, "seconds": options.seconds}
-                    times, used = measure(rig, servers, hogs.get(work), holder, **order)
-                    p99s[name, work, holder].append(np.percentile(times, 99))
-                    seconds[name, work, holder] += used
-
-    print(
-        "Targets for the agent: p99 at most 1.15 x alone; 95% of the idle CPU; at 30%, 2 x the rule's CPU\n"
-    )
-    print(f"{'LS load':12}{'BE work':9}{'held by':27}{'p99 ms':>7}{'x alone':>9}{'of idle':>9}{'x rule':>8}")
-    for name in LOADS:
-        alone = np.array(p99s[name, None, None])
-        print(f"{name:12}{'none':36}{1000 * np.median(alone):7.1f}")
-        for work in WORK:
-            for holder in (AGENT, KUBELET, RULE):
-                p99, (be, idle, _) = p99s[name, work, holder], seconds[name, work, holder]
-                print(
-                    f"{name:12}{work:9}{holder:27}{1000 * np.median(p99):7.1f}{np.median(p99 / alone):9.2f}"
-                    f"{be / idle:9.0%}{be / seconds[name, work, RULE][0]:8.1f}"
-                )
-    foreign = sum(used[2] for used in seconds.values()) / len(seconds) / options.rounds / options.seconds
-    print(f"\nOther work on this machine took {foreign:.2f} cores; above 0.05 it shows in the latencies.")
+                    results[holder, work][number] = measure(rig, servers, hogs.get(work, ()), holder, **order)
+            show(load, results)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from tests.support.agents import set_policy
 from tests.support.hosts import resident
 from tests.support.waiting import wait_until
 
-STEPS = 12
+STEPS = 20
 
 
 def seconds_until(condition):
@@ -47,7 +47,7 @@ def load_steps(rig, batch, stepper):
 
     for _ in range(STEPS):
         wait_until(lambda: share() > 0.5, interval=0.02)
-        time.sleep(random.uniform(0, 0.05))
+        time.sleep(random.uniform(0, 0.2))  # so that steps fall anywhere between two of the agent's readings
         level = share()
         with running(stepper):
             yield seconds_until(lambda level=level: 0 < share() < level - 0.25)
