@@ -12,9 +12,10 @@ from agent.pods import BoundPod, read_bound_pod
 from agent.snapshot import Snapshot, read_snapshot, write_snapshot
 from agent.state_dir import SNAPSHOT
 from sublet.cluster.api import Api
-from sublet.cluster.policy import POLICY_KEY, watch_policy
-from sublet.cluster.residents import watch_node, watch_pods_on
+from sublet.cluster.config_maps import POLICY_KEY, watch_policy
+from sublet.cluster.one_node import watch_node, watch_pods_on
 from sublet.model.errors import SubletError, quoted
+from sublet.model.names import EXCLUDE_LABEL, RESTORE_ANNOTATION
 from sublet.model.nodes import Node, read_node
 from sublet.model.objects import ConfigMap, NodeObject
 from sublet.model.policy import colocation
@@ -22,7 +23,6 @@ from sublet.model.policy.burst import BURST
 from sublet.model.policy.qos import QOS
 from sublet.model.policy.sections import LivePolicy
 from sublet.model.policy.thresholds import THRESHOLDS
-from sublet.model.report import EXCLUDE_LABEL, RESTORE_ANNOTATION
 from sublet.model.store import Store
 from sublet.model.tiers import MEMORY
 
@@ -58,8 +58,7 @@ class View:
         """Why the agent is to leave the node as it found it."""
         if self.restoring:
             return f"the policy ConfigMap has the annotation {RESTORE_ANNOTATION}"
-        excluded = self.node.labels.get(EXCLUDE_LABEL, "").lower() == "true"
-        return f"the node has the label {EXCLUDE_LABEL}" if excluded else None
+        return f"the node has the label {EXCLUDE_LABEL}" if self.node.excluded else None
 
     @property
     def reserved_bytes(self) -> int:

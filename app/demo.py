@@ -16,8 +16,8 @@ from sublet.capacity.book import Book
 from sublet.capacity.inputs import Report
 from sublet.capacity.profile_keeper import ProfileKeeper
 from sublet.capacity.publisher import Publisher
+from sublet.cluster.config_maps import POLICY_KEY
 from sublet.cluster.loops import every
-from sublet.cluster.policy import POLICY_KEY
 from sublet.model.durations import DAY
 from sublet.model.names import NAMESPACE
 from sublet.model.nodes import read_node

@@ -16,7 +16,7 @@ from sublet.cluster.api import Api
 from sublet.cluster.events import Events
 from sublet.cluster.lease import Election
 from sublet.cluster.loops import Loop, Loops
-from sublet.cluster.mirror import state_watches
+from sublet.cluster.state import state_watches
 from sublet.cluster.watch import Watch
 from sublet.model.state import ClusterState
 from webhook.chain import Chain

@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import base64
-import copy
 import statistics
 import time
 from collections import defaultdict
@@ -15,6 +14,7 @@ import uvloop
 
 from app.tls import authority
 from benchmarks import baselines
+from benchmarks.large_cluster import cpu_seconds
 from benchmarks.probe import Probe, review
 from benchmarks.realistic import written_pod
 from sublet.cluster.admission import MUTATING, VALIDATING
@@ -22,7 +22,7 @@ from sublet.model.tiers import MID_CPU
 from tests.support.control_plane import ControlPlane
 from tests.support.waiting import wait_until
 
-FIXED, SUBLET = "fixed patch", "Sublet"
+BARE, REGISTERED, SUBLET = "fixed patch, bare", "fixed patch in Sublet's place", "Sublet"
 
 
 async def create(plane, prefix, count, clients):
@@ -45,8 +45,8 @@ async def create(plane, prefix, count, clients):
     return count / (time.perf_counter() - start), failures
 
 
-def fixed_patch_hook(plane, service):
-    """One unconditional mutating hook that returns for every pod the patch that Sublet gave for one."""
+def start_fixed_patch(plane, service):
+    """A hook's `clientConfig` for a server that gives every pod the patch that Sublet gave one."""
     probe, now = Probe(service.url), datetime.now(UTC)
     probe.time("/mutate", review(0))
     patch = base64.b64decode(msgspec.json.decode(probe.reply)["response"]["patch"]).decode()
@@ -54,34 +54,55 @@ def fixed_patch_hook(plane, service):
     serving, file = authority.issue_serving(signer, ["127.0.0.1"], now), plane.directory / "fixed.pem"
     file.write_bytes(serving.certificate_pem + serving.key_pem)
     url = plane.enter_context(baselines.running("fixed-patch", file, patch, scheme="https"))
-    hook = copy.deepcopy(plane.kube.get(MUTATING)["webhooks"][0])
-    client = {"url": url, "caBundle": base64.b64encode(signer.certificate_pem).decode()}
-    return hook | {"name": "fixed.example.com", "clientConfig": client, "matchConditions": []}
+    return {"url": url, "caBundle": base64.b64encode(signer.certificate_pem).decode()}
+
+
+def register(plane, hooks, client):
+    """Under another name, which the service leaves alone."""
+    plane.kube.delete(MUTATING)
+    plane.kube.create(
+        {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": "MutatingWebhookConfiguration",
+            "metadata": {"name": "fixed"},
+            "webhooks": [hook | {"clientConfig": client} for hook in hooks],
+        }
+    )
+    wait_until(lambda: not uvloop.run(create(plane, f"probe-{time.time_ns()}", 1, 1))[1])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pods", type=int, default=1000, help="in each run")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--burst", type=int, default=10_000)
     options = parser.parse_args()
-    rates = defaultdict(list)
-    with ControlPlane() as ours, ControlPlane() as theirs:
-        for plane in (ours, theirs):
+    rates, costs = defaultdict(list), defaultdict(list)
+    with ControlPlane() as bare, ControlPlane() as registered, ControlPlane() as ours:
+        planes = {BARE: bare, REGISTERED: registered, SUBLET: ours}
+        for plane in planes.values():
             plane.install()
-        hook = fixed_patch_hook(ours, ours.start_sublet())
-        theirs.kube.patch(MUTATING, {"webhooks": [hook]})
-        theirs.kube.delete(VALIDATING)
-        wait_until(lambda: not uvloop.run(create(theirs, f"probe-{time.time_ns()}", 1, 1))[1])
+        client, hooks = start_fixed_patch(ours, ours.start_sublet()), ours.kube.get(MUTATING)["webhooks"]
+        # One unconditional hook, no validation, and nobody watching the pods.
+        bare.kube.delete(VALIDATING)
+        register(bare, [hooks[0] | {"matchConditions": []}], client)
+        # Sublet is installed and running as usual; only the answers to /mutate come from elsewhere.
+        registered.start_sublet()
+        register(registered, hooks, client)
         for number in range(options.rounds + 1):
-            for arm, plane in ((FIXED, theirs), (SUBLET, ours)):
+            for arm, plane in planes.items():
+                before = cpu_seconds(plane.api_server.pid)
                 rate, failures = uvloop.run(create(plane, f"run-{number}", options.pods, 16))
                 assert not failures, failures[0]
-                rates[arm] += [rate] if number else []  # the first round warms both up
+                if number:  # the first round warms them up
+                    rates[arm].append(rate)
+                    costs[arm].append((cpu_seconds(plane.api_server.pid) - before) / options.pods * 1000)
         for arm, each in rates.items():
-            print(f"{arm:14}{' '.join(f'{rate:.0f}' for rate in each)} pods/s")
-        ratio = statistics.median(rates[SUBLET]) / statistics.median(rates[FIXED])
-        print(f"Sublet / fixed patch: {ratio:.2f} (target 0.9)")
+            runs, cost = " ".join(f"{rate:.0f}" for rate in each), statistics.median(costs[arm])
+            print(f"{arm:32}{runs} pods/s; {cost:.1f} ms of the API server's CPU a pod")
+        for arm in (BARE, REGISTERED):
+            ratio = statistics.median(a / b for a, b in zip(rates[SUBLET], rates[arm], strict=True))
+            print(f"Sublet / {arm}: {ratio:.2f} (target 0.9)")
         rate, failures = uvloop.run(create(ours, "burst", options.burst, 200))
         print(f"{options.burst} pods from 200 clients: {len(failures)} failed (target 0), {rate:.0f} pods/s")
 

@@ -17,7 +17,7 @@ from sublet.capacity.recorder import Recorder
 from sublet.capacity.workloads import Workloads, pack_window
 from sublet.model.history import ProfileSet
 from sublet.model.policy.colocation import ColocationPolicy
-from sublet.model.report import NodeStatus
+from sublet.model.report import ReportStatus
 from sublet.model.tiers import Tier
 from tests.capacity.situations import GIB, MIDNIGHT, Rehearsal, sample_of, status_of, usage
 from tests.support.builders import make_node, make_pod
@@ -91,7 +91,7 @@ async def holds_while(work):
 
 def take_reports(cluster, reports, seconds=0):
     for name, encoded in reports.items():
-        status = msgspec.json.decode(encoded, type=NodeStatus)
+        status = msgspec.json.decode(encoded, type=ReportStatus)
         status = replace(status, sampled_at=status.sampled_at.replace(second=seconds))
         cluster.inputs.reports.put(name, Report.of(name, status))
 

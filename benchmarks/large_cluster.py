@@ -5,6 +5,7 @@ import base64
 import contextlib
 import itertools
 import multiprocessing
+import os
 import random
 import re
 import time
@@ -26,11 +27,11 @@ from sublet.cluster.capacity import save_profile_set
 from sublet.cluster.errors import ApiError
 from sublet.cluster.reports import write_report
 from sublet.model.history import ProfileSet
-from sublet.model.names import NAMESPACE
+from sublet.model.names import API_VERSION, NAMESPACE
 from sublet.model.nodes import read_node
 from sublet.model.objects import NodeObject
 from sublet.model.policy.colocation import ColocationPolicy
-from sublet.model.report import API_VERSION, KIND
+from sublet.model.report import KIND
 from sublet.model.tiers import TIER_OF_RESOURCE, Tier
 from tests.capacity.situations import GIB, Rehearsal, sample_of, status_of, usage
 from tests.support.builders import as_pod, make_node
@@ -104,6 +105,11 @@ def memory_mib(pid, field="VmRSS"):
     return int(Path(f"/proc/{pid}/status").read_text().partition(f"{field}:")[2].split()[0]) / 1024
 
 
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 class LargeCluster:
     """Two thirds of the pods are production, ten to a workload, each workload with a week of profile."""
 
@@ -116,7 +122,16 @@ class LargeCluster:
         self._residents = {name: [] for name in self.names}
         for team in range(TEAMS):
             plane.kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"team-{team}"}})
+        # Loading pods at its start costs the API server less than half of what watching them arrive does.
+        plane.api_server.kill()
         seed(plane, self._pods(chance))
+        plane.api_server.env = {"GOMEMLIMIT": "14GiB"}
+        plane.api_server.start()
+        wait_until(
+            lambda: plane.kube.pods(fieldSelector="spec.nodeName=node-0000", resourceVersion="0"),
+            timeout=900,
+            interval=1,
+        )
         self._statuses = {name: self._status(residents) for name, residents in self._residents.items()}
         self.production_milli = {name: s.usage.production.cpu_milli for name, s in self._statuses.items()}
         seed(plane, asyncio.run(self._nodes_with_offers()))
@@ -191,8 +206,6 @@ class LargeCluster:
     @contextlib.contextmanager
     def reporting(self):
         """Each node reports once a minute through the API, from another process."""
-        # An unpaged list is served from the API server's cache, once that has caught up with etcd.
-        wait_until(lambda: self.plane.kube.pods(fieldSelector=f"spec.nodeName={self.names[0]}"), timeout=900)
         seed(self.plane, itertools.starmap(self._report, enumerate(self.names)))
         with in_background(lambda: asyncio.run(self._report_for_ever())):
             yield

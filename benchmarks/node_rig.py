@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import node_loads
-from sublet.model.report import EXCLUDE_LABEL
+from sublet.model.names import EXCLUDE_LABEL
 from tests.support.agents import AgentProcess, install_agent
 from tests.support.builders import node_manifest
 from tests.support.control_plane import ControlPlane

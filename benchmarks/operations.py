@@ -13,7 +13,7 @@ from app.settings import Settings
 from app.status_page import StatusPage, View
 from sublet.capacity.book import Book
 from sublet.capacity.inputs import Report
-from sublet.model.report import NodeStatus, NodeUsage, Phase, Usage
+from sublet.model.report import NodeUsage, Phase, ReportStatus, Usage
 from sublet.model.tiers import Tier
 from sublet.operations.status.overview import Order, Overview
 from tests.support.builders import make_node, make_pod
@@ -33,7 +33,7 @@ async def status_page(nodes):
             pod = replace(shapes[slot % 6], name=f"{name}-{slot}", uid=f"{name}-{slot}", node=name)
             service.state.pods.put(pod.key, pod)
         usage = NodeUsage(production=Usage(3000, 2**33), batch=Usage(number % 977, 2**31))
-        status = NodeStatus(datetime.fromtimestamp(now, UTC), Phase.ENFORCING, usage)
+        status = ReportStatus(datetime.fromtimestamp(now, UTC), Phase.ENFORCING, usage)
         book.inputs.reports.put(name, Report.of(name, status))
     await book.refresh(now)
     for step in range(144):

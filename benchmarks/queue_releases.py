@@ -6,7 +6,7 @@ import statistics
 import time
 
 from sublet.cluster.api import connect, path_of
-from sublet.cluster.queues import remove_gate
+from sublet.cluster.pods import remove_gate
 from sublet.cluster.watch import Watch
 from sublet.model.names import SERVICE
 from sublet.model.objects import PodObject

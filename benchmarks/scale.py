@@ -7,7 +7,15 @@ import time
 
 import numpy as np
 
-from benchmarks.large_cluster import LargeCluster, configure_queues, in_background, memory_mib, metric, seed
+from benchmarks.large_cluster import (
+    LargeCluster,
+    configure_queues,
+    cpu_seconds,
+    in_background,
+    memory_mib,
+    metric,
+    seed,
+)
 from benchmarks.probe import Probe, candidates, review
 from benchmarks.realistic import stored_pod
 from sublet.model.tiers import Tier
@@ -16,9 +24,19 @@ from tests.support.control_plane import ControlPlane
 from tests.support.waiting import wait_until
 
 
+def requests(plane, *labels):
+    return metric(plane.kube.http.get("/metrics").text, "apiserver_request_total", *labels)
+
+
 def writes(plane, *labels):
-    text = plane.kube.http.get("/metrics").text
-    return metric(text, "apiserver_request_total", 'verb="(POST|PUT|PATCH|APPLY|DELETE)"', *labels)
+    return requests(plane, 'verb="(POST|PUT|PATCH|APPLY|DELETE)"', *labels)
+
+
+def keep_changing(plane):
+    """A production pod a second. Where no pod ever changes, the API server's cache cannot serve pages."""
+    for second in itertools.count():
+        seed(plane, [stored_pod(f"recent-{second}", Tier.PROD)])
+        time.sleep(1)
 
 
 def keep_busy(plane, service):
@@ -61,27 +79,32 @@ def force_relist(plane, service):
     wait_until(lambda: lists() > before, "a relist", timeout=900, interval=0.5)
 
 
+def start(plane):
+    began, service = time.monotonic(), plane.replica()
+    # The control plane shares these cores; the service gets what its CPU request would give it.
+    os.setpriority(os.PRIO_PROCESS, service.pid, -20)
+    before = cpu_seconds(plane.api_server.pid)
+    service.wait_ready(timeout=900)
+    ready, own = time.monotonic() - began, cpu_seconds(service.pid)
+    served = cpu_seconds(plane.api_server.pid) - before
+    print(f"ready in {ready:.1f} s (target 20); CPU: {own:.1f} s its own, {served:.1f} s the API server's")
+    return service
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--starts", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=20, help="of each measurement")
     options = parser.parse_args()
     with ControlPlane() as plane:
         plane.install()
         configure_queues(plane)
         cluster = LargeCluster(plane, options.nodes, pods_per_node=30)
-        with cluster.reporting():
-            start, service = time.monotonic(), plane.replica()
-            # The control plane shares these cores; the service gets what its CPU request would give it.
-            os.setpriority(os.PRIO_PROCESS, service.pid, -20)
-            service.wait_ready(timeout=900)
-            ready, cpu = (
-                time.monotonic() - start,
-                metric(service.get("/metrics").text, "process_cpu_seconds_total"),
-            )
-            print(
-                f"{cluster.pod_count} pods: ready in {ready:.1f} s (target 20), on {cpu:.1f} s of its own CPU"
-            )
+        with cluster.reporting(), in_background(keep_changing, plane):
+            for _ in range(options.starts - 1):
+                start(plane).stop()
+            service = start(plane)
 
             before = writes(plane), writes(plane, 'resource="nodereports"')
             report_latency("at rest", service, cluster.names, options.seconds)
@@ -91,8 +114,12 @@ def main():
 
             with in_background(keep_busy, plane, service):
                 report_latency("with queues and the status page", service, cluster.names, options.seconds)
+                released = requests(plane, 'verb="PATCH"', 'resource="pods"', 'code="200"')
+                print(f"meanwhile {released:.0f} pods were released")
                 force_relist(plane, service)
-                report_latency("the same during a relist", service, cluster.names, ready)
+                report_latency("the same during a relist", service, cluster.names, options.seconds)
+                pages = requests(plane, 'verb="LIST"', 'resource="pods"', 'code="200"')
+                print(f"meanwhile {pages:.0f} pages of pods were read")
 
 
 if __name__ == "__main__":

@@ -18,9 +18,10 @@ from app.tls.identity import Identity
 from benchmarks.large_cluster import LargeCluster, configure_queues, in_background, memory_mib
 from benchmarks.realistic import written_pod
 from sublet.cluster.api import connect
-from sublet.cluster.mirror import read_state
+from sublet.cluster.state import read_state
 from sublet.model.names import SERVICE
 from sublet.model.tiers import Tier
+from tests.support.builders import bound_on
 from tests.support.control_plane import ControlPlane
 from tests.support.programs import free_port
 from tests.support.waiting import eventually
@@ -60,7 +61,7 @@ async def soak(plane, settings, minutes, stop_churn):
             fresh = await read_state(api)
             with contextlib.suppress(AssertionError):  # the watch may be a moment behind the listing
                 await eventually(lambda: len(service.state.pods) == len(fresh.pods), seconds=10)
-            drifted = sum(service.state.bound_on(node) != fresh.bound_on(node) for node in fresh.nodes)
+            drifted = sum(bound_on(service.state, node) != bound_on(fresh, node) for node in fresh.nodes)
             print(
                 f"{next(bound)} pods bound; {drifted} of {len(fresh.nodes)} nodes differ from a fresh rebuild"
             )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from extender.advice import Advisor, Scores
+from extender.advisor import Advisor, Scores
 from sublet.model.objective import LatencyObjective
 from sublet.model.pods import Pod
 from sublet.model.state import Rows

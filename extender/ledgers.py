@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from extender.advice import Mask, Scores
+from extender.advisor import Mask, Scores
 from sublet.model.nodes import Node
 from sublet.model.pods import Pod
 from sublet.model.reasons import Reason

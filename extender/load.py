@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from extender.advice import Advisor, Mask, Scores
-from sublet.capacity.book import Book, gather
+from extender.advisor import Advisor, Mask, Scores, Victims
+from sublet.capacity.book import Book, gather, is_firm
 from sublet.capacity.placement import overloaded, placement_scores
 from sublet.capacity.standing import FIRST_CLOSED, STANDINGS
 from sublet.capacity.survey import BATCH, MID
@@ -27,21 +27,22 @@ class LoadAdvisor(Advisor):
     def __init__(self, book: Book, clock: Callable[[], float]) -> None:
         self._book, self._clock = book, clock
 
-    def refusals(self, pod: Pod, rows: Rows) -> Iterator[tuple[Reason, Mask]]:
+    def refusals(self, pod: Pod, rows: Rows, victims: Victims = ()) -> Iterator[tuple[Reason, Mask]]:
         columns = self._book.covering(rows, self._clock())
         standing = columns.standing.take(rows)
         for closed in np.bincount(standing)[FIRST_CLOSED:].nonzero()[0].tolist():
             yield STANDINGS[FIRST_CLOSED + closed], standing == FIRST_CLOSED + closed
         part = MID if pod.tier is Tier.MID else BATCH
         if pod.tier is not Tier.FREE:
-            falling, offer = gather(columns.falling[:, part], rows), gather(columns.offer[:, part], rows)
+            falling = gather(columns.falling[:, part], rows)
             yield LoadRefusal.OFFER_FALLING, falling[:, 0] | falling[:, 1]
-            bound, taken = self._book.inputs.state.bound, np.zeros(len(rows), bool)
-            for at, name in enumerate(RESOURCES[pod.tier]):
-                if wanted := pod.requests.get(name):
-                    taken |= bound[name].take(rows) + wanted > offer[:, at]
-            yield LoadRefusal.OFFER_TAKEN, taken
+            yield (
+                LoadRefusal.OFFER_TAKEN,
+                self._is_taken(pod, rows, gather(columns.offer[:, part], rows), victims),
+            )
         headroom = gather(columns.headroom[:, part], rows)
+        for at, leaving in enumerate(victims):
+            headroom[at] += sum(self._book.load_of(v) for v in leaving if part is BATCH or is_firm(v))
         load = self._book.expectation(pod).load
         hot = overloaded(headroom, load)
         if np.count_nonzero(hot) == len(rows):
@@ -50,12 +51,22 @@ class LoadAdvisor(Advisor):
             hot = (headroom < np.minimum(load, trial)).any(axis=1)
         yield LoadRefusal.WOULD_RUN_HOT, hot
 
+    def _is_taken(self, pod: Pod, rows: Rows, offer: Scores, victims: Victims) -> Mask:
+        """The offer may be below the published figure, which is all that the scheduler sees."""
+        taken = np.zeros(len(rows), bool)
+        for at, name in enumerate(RESOURCES[pod.tier]):
+            if wanted := pod.requests.get(name):
+                bound = self._book.inputs.state.bound[name].take(rows)
+                if victims:
+                    bound -= [sum(victim.requests.get(name, 0) for victim in each) for each in victims]
+                taken |= bound + wanted > offer[:, at]
+        return taken
+
     def scores(self, pod: Pod, rows: Rows) -> Scores | None:
         if not self._book.inputs.reports:
             return None
         columns = self._book.covering(rows, self._clock())
-        # Batch and Free yield to the tiers above them, so only they need to mind their own kind.
-        days = columns.firm_day if pod.tier in (Tier.PROD, Tier.MID) else columns.whole_day
+        days = columns.firm_day if is_firm(pod) else columns.whole_day
         incoming = self._book.expectation(pod).day
         scores = placement_scores(gather(days, rows), incoming, gather(columns.capacity, rows))
         return scores.astype(np.float64, copy=False)

@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 
-from extender.advice import Scores
+from extender.advisor import Scores
 from sublet.model.constraints import Constraints
 from sublet.model.names import SCHEDULER_NAMES
 from sublet.model.nodes import Node

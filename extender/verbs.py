@@ -9,18 +9,16 @@ from msgspec import Raw, Struct
 from prometheus_client import Counter
 
 from extender import wire
-from extender.advice import Advisor, Mask, Scores
+from extender.advisor import Advisor, Mask, Scores, Victims
 from extender.ledgers import SHORT_OF, Ledgers, Unfit
 from extender.preemption import may_displace
-from extender.replicas import Replicas
 from extender.shortlist import Shortlist
-from sublet.capacity.standing import Standing
+from extender.spread import SpreadAdvisor
 from sublet.model.errors import SubletError
 from sublet.model.nodes import read_node
 from sublet.model.pods import Pod, read_pod
 from sublet.model.reasons import Reason
 from sublet.model.state import ClusterState, Rows
-from sublet.model.tiers import TIER_OF_RESOURCE
 
 REFUSALS = Counter("sublet_filter_refusals_total", "Nodes refused to a pod by /filter", ["reason"])
 
@@ -46,7 +44,7 @@ class _Filtered(Struct, rename="pascal"):
 
 class Extender:
     def __init__(self, state: ClusterState) -> None:
-        self.advisors: list[Advisor] = [Replicas(state)]
+        self.advisors: list[Advisor] = [SpreadAdvisor(state)]
         self.synced = False
         self.turned_away: dict[str, Rows] = {}  # pods refused every candidate, and those candidates
         self.clock = time.monotonic
@@ -153,24 +151,28 @@ class Extender:
         return points
 
     def _preempt(self, arguments: wire.Preemption) -> dict[str, wire.MetaVictims]:
-        pod, allowed = read_pod(arguments.pod), {}
+        pod = read_pod(arguments.pod)
+        allowed: dict[str, tuple[wire.MetaVictims, list[Pod]]] = {}
         for node, whole in (arguments.node_name_to_victims or {}).items():
             victims = [read_pod(victim) for victim in whole.pods or ()] if whole else []
             if whole and victims and may_displace(pod, victims):
-                allowed[node] = wire.MetaVictims([wire.MetaPod(v.uid) for v in victims], whole.violations)
-        for node, named in (arguments.node_name_to_meta_victims or {}).items():
+                named = wire.MetaVictims([wire.MetaPod(victim.uid) for victim in victims], whole.violations)
+                allowed[node] = named, victims
+        for node, meta in (arguments.node_name_to_meta_victims or {}).items():
             on_node = {other.uid: other for other in self._state.pods_on(node)}
-            if named and named.pods and may_displace(pod, [on_node.get(victim.uid) for victim in named.pods]):
-                allowed[node] = named
-        return dict(compress(allowed.items(), ~self._closed_to(pod, self._state.rows_of(list(allowed)))))
+            known = [on_node.get(victim.uid) for victim in meta.pods or ()] if meta else []
+            if meta and known and may_displace(pod, known):
+                allowed[node] = meta, [victim for victim in known if victim]
+        futile = self._is_futile(pod, self._state.rows_of(list(allowed)), [v for _, v in allowed.values()])
+        return {node: named for node, (named, _) in compress(allowed.items(), ~futile)}
 
-    def _closed_to(self, pod: Pod, rows: Rows) -> Mask:
-        """A closed node looks full to the scheduler, but `/filter` would refuse it after the victims died."""
-        closed = np.zeros(len(rows), dtype=np.bool_)
-        for source in () if pod.is_production else self.advisors:
-            for reason, mask in source.refusals(pod, rows):
-                closed |= mask & isinstance(reason, Standing)
-        return closed | dict(Ledgers(self._state, rows).refusals(pod)).get(Unfit.POD_SLOTS, False)
+    def _is_futile(self, pod: Pod, rows: Rows, victims: Victims) -> Mask:
+        """Where `/filter` would still refuse the pod once the victims had died."""
+        futile = np.zeros(len(rows), dtype=np.bool_)
+        for advisor in () if pod.is_production else self.advisors:
+            for _, mask in advisor.refusals(pod, rows, victims):
+                futile |= mask
+        return futile | dict(Ledgers(self._state, rows).refusals(pod)).get(Unfit.POD_SLOTS, False)
 
 
 def refusal(_: bytes, message: str, code: int = 400) -> tuple[int, bytes]:
@@ -179,4 +181,4 @@ def refusal(_: bytes, message: str, code: int = 400) -> tuple[int, bytes]:
 
 def _is_never_refused(pod: Pod) -> bool:
     """Production, unless it asks for a tier's resources, which only a hand-written pod can."""
-    return pod.is_production and TIER_OF_RESOURCE.keys().isdisjoint(pod.requests)
+    return pod.is_production and not pod.asks_for_tier_resources

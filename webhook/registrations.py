@@ -6,17 +6,11 @@ import time
 
 import msgspec
 
-from sublet.cluster.admission import (
-    FOR_PROFILES,
-    MUTATING,
-    REGISTRATIONS,
-    Registration,
-    watch_one,
-    write_webhooks,
-)
+from sublet.cluster.admission import FOR_PROFILES, MUTATING, REGISTRATIONS, Registration, write_webhooks
 from sublet.cluster.api import Api
 from sublet.cluster.errors import ApiError, NotFound
 from sublet.cluster.events import Events, Subject
+from sublet.cluster.watch import watch_one
 from sublet.model.colocation_profiles import PROFILE_API_VERSION, ColocationProfile
 from sublet.model.names import API_GROUP, EXEMPT_NAMESPACES, NAMESPACE, SERVICE
 from sublet.model.objects import Json

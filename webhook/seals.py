@@ -8,9 +8,9 @@ draws the line too: whoever can create workloads there can already act as any of
 import hmac
 import secrets
 
-from sublet.cluster.admission import Secret
 from sublet.cluster.api import Api
 from sublet.cluster.queues import write_seal_secret
+from sublet.cluster.secrets import Secret
 from sublet.model.names import API_GROUP
 from sublet.model.store import Store
 from sublet.queues.config import User

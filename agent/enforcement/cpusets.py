@@ -7,9 +7,10 @@ from agent.features import Feature
 from agent.kernel import files
 from agent.kernel.host import Host
 from agent.kernel.knobs import Knob
-from agent.kernel.topology import Cpus, parse_cpus
+from agent.kernel.topology import Cpus
 from agent.pods import RunningPod
 from agent.values.pinning import PinRequest, Pins, pick, pin
+from sublet.model.cpu_lists import parse_cpus
 from sublet.model.pods import Pod
 from sublet.model.tiers import CPU, QoS
 

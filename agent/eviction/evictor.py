@@ -20,12 +20,11 @@ from agent.view import View
 from sublet.cluster.api import Api
 from sublet.cluster.errors import ApiError, Unavailable
 from sublet.cluster.events import Events, Subject
-from sublet.cluster.eviction import Eviction as Outcome
-from sublet.cluster.eviction import delete_pod, evict
+from sublet.cluster.eviction import Outcome, delete_pod, evict
 from sublet.model.pressure import Load, Pressure, TierPod, assess, plan_evictions
 from sublet.model.quantity import approximate_bytes
 from sublet.model.reasons import Reason
-from sublet.model.report import EvictionReport, NodeStatus
+from sublet.model.report import EvictionReport, ReportStatus
 
 log = structlog.get_logger()
 EVICTIONS = Counter(
@@ -75,7 +74,7 @@ class Evictor:
         self._reconciler, self._gauge, self._events = reconciler, gauge, events
         self._progress: dict[str, _Progress] = {}
 
-    def resume(self, last: NodeStatus) -> None:
+    def resume(self, last: ReportStatus) -> None:
         """Take over from the last report: a restart must not reopen a node that is cooling down."""
         if not self.recent:
             self.recent.extend(last.evictions)

@@ -6,6 +6,7 @@ from itertools import groupby
 from pathlib import Path
 
 from agent.kernel.files import read
+from sublet.model.cpu_lists import parse_cpus
 from sublet.model.errors import SubletError
 
 Cpus = frozenset[int]
@@ -32,11 +33,6 @@ def read_cores(system: Path) -> tuple[Core, ...]:
         for cpu in online
     }
     return tuple(Core(numa_nodes.get(min(threads), 0), threads) for threads in sorted(siblings, key=min))
-
-
-def parse_cpus(text: str) -> Cpus:
-    spans = [span.split("-") for span in text.strip().split(",") if span]
-    return frozenset(cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1))
 
 
 def format_cpus(cpus: Iterable[int]) -> str:

@@ -13,7 +13,7 @@ from agent.reporting.status import Status
 from sublet.cluster.api import Api
 from sublet.cluster.errors import ApiError
 from sublet.cluster.reports import read_report, write_report
-from sublet.model.report import NodeStatus, NodeUsage, Sample, Usage
+from sublet.model.report import NodeUsage, ReportStatus, Sample, Usage, pack_pods
 
 log = structlog.get_logger()
 
@@ -75,14 +75,14 @@ class Reporter:
     async def _report(self, sample: Sample, now: float) -> None:
         status, news = self._status, self._news()
         layout, evictor = status.host.layout, status.evictor
-        report = NodeStatus(
+        report = ReportStatus(
             sampled_at=datetime.fromtimestamp(sample.taken_at, UTC),
             phase=status.reconciler.phase,
             usage=self._take_usage(sample),
             hot=evictor.pressure.reasons,
             cooling_until=evictor.cooling_until,
             suppression=status.suppressor.report,
-            pods=status.pod_reports(),
+            packed_pods=pack_pods(status.pod_reports()),
             evictions=tuple(evictor.recent),
             host=f"cgroup v{layout.version}, {layout.driver}",
             static_cpu_manager=status.reconciler.cpusets.obstacle is not None,

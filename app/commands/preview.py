@@ -13,7 +13,7 @@ from app.output import plain, print_json
 from sublet.model.documents import parse_documents, read_file
 from sublet.model.errors import SubletError
 from sublet.model.objects import Json
-from webhook.rehearsal import Outcome, rehearse
+from webhook.preview import Outcome, rehearse
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 

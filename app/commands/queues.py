@@ -47,7 +47,7 @@ def _read(kubeconfig: Path | None, context: str | None) -> Engine:
     # The Kubernetes client is slow to import, and `--check` has no use for it.
     from app.connected import run_connected
     from sublet.cluster.api import Api
-    from sublet.cluster.mirror import read_state
+    from sublet.cluster.state import read_state
     from sublet.queues.snapshot import read_engine
 
     async def read(api: Api) -> Engine:

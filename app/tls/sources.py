@@ -10,9 +10,11 @@ import structlog
 from app.tls import authority
 from app.tls.authority import KeyPair
 from app.tls.identity import Credentials
-from sublet.cluster.admission import TLS_SECRET, Secret, watch_one, write_tls_secret
+from sublet.cluster.admission import TLS_SECRET, write_tls_secret
 from sublet.cluster.api import Api
 from sublet.cluster.errors import Conflict
+from sublet.cluster.secrets import Secret
+from sublet.cluster.watch import watch_one
 from sublet.model.errors import SubletError
 from sublet.model.store import Store
 

@@ -47,7 +47,8 @@ def wire(service: Service) -> None:
 
 
 def _wire_certificates(service: Service, api: Api, registrar: Registrar) -> None:
-    settings, identity, watches = service.settings, service.part(Identity, Identity), [*registrar.watches]
+    settings, identity = service.settings, service.part(Identity, Identity)
+    watches: list[Watch[Any]] = [*registrar.watches]
     source: Source
     if settings.tls_directory:
         source = MountedFiles(settings.tls_directory)

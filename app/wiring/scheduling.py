@@ -3,12 +3,12 @@
 from functools import partial
 
 from app.service import Service
-from extender.second_chance import SecondChances
+from extender.waking import Waker
 from sublet.cluster.loops import every
 from sublet.cluster.pods import wake
 
 
 def wire(service: Service) -> None:
     if service.api is not None:
-        chances = SecondChances(service.state, service.extender, partial(wake, service.api))
-        service.after_sync("second chances", every(1, chances.give))
+        waker = Waker(service.state, service.extender, partial(wake, service.api))
+        service.after_sync("wake pending pods", every(1, waker.wake_those_that_fit))

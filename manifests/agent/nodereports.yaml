@@ -58,10 +58,9 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 pods:
-                  description: The tier pods, and the most throttled and the busiest production pods.
-                  type: array
-                  maxItems: 512
-                  items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                  description: As JSON text, the tier pods, and the most throttled and the busiest production pods.
+                  type: string
+                  maxLength: 524288
                 evictions:
                   description: The latest few.
                   type: array

@@ -12,7 +12,7 @@ from sublet.capacity.occupants import most_claimed
 from sublet.capacity.placement import node_days
 from sublet.capacity.profiles import SLOTS
 from sublet.capacity.standing import FIRST_CLOSED, STANDINGS, Standing, is_fresh, stale_at
-from sublet.capacity.survey import BATCH, MID, Survey, ledgers, survey
+from sublet.capacity.survey import BATCH, MID, Survey, published_and_bound, survey
 from sublet.cluster.pacing import Pacer
 from sublet.model.nodes import Node
 from sublet.model.pods import Pod
@@ -40,8 +40,8 @@ class Columns(NamedTuple):
     falling: Mask  # (nodes, FIGURES): it is about to be lowered, so no bind may start
     changing: Mask  # some figure is worth writing
     pace: Floats  # (nodes, 3): the policy's threshold, settling time and time between rises
-    firm_day: Floats  # (nodes, SLOTS, 2), without Batch and Free
-    whole_day: Floats
+    firm_day: Floats  # (nodes, SLOTS, 2): the expected day of production and Mid
+    whole_day: Floats  # with Batch and Free
 
 
 def _blank() -> Columns:
@@ -69,6 +69,11 @@ def _blank() -> Columns:
 def gather(column: np.ndarray, rows: Rows) -> np.ndarray:
     """`column[rows]`, keeping the nodes next to each other in memory, where numpy is many times quicker."""
     return column.T.take(rows, axis=-1).T
+
+
+def is_firm(pod: Pod) -> bool:
+    """Batch and Free yield to the tiers above them, so their load counts only against their own kind."""
+    return pod.tier in (Tier.PROD, Tier.MID)
 
 
 class Expectation(NamedTuple):
@@ -144,6 +149,12 @@ class Book:
             self._expectations[key] = Expectation(load, np.asfortranarray(day, np.float32))
         return self._expectations[key]
 
+    def load_of(self, pod: Pod) -> Floats:
+        """What a bound pod is expected to use, or was last reported to if that is more."""
+        load, report = self.expectation(pod).load, self.inputs.reports.get(pod.node)
+        used = report.tier_usage.get(pod.uid) if report else None
+        return np.maximum(load, (used.cpu_milli, used.memory_bytes)) if used else load
+
     def _survey(self, nodes: list[Node], now: float) -> None:
         found = survey(self.inputs, nodes, now)
         for column, values in zip(self.columns, self._columns_of(found, now), strict=True):
@@ -170,7 +181,7 @@ class Book:
                 for p in found.policies
             ]
         )
-        published, bound = ledgers(self.inputs.state, found.rows)
+        published, bound = published_and_bound(self.inputs.state, found.rows)
         drops, rises = real_changes(published, offer, bound, closed, np.tile(capacity, 2), pace[:, :1])
         firm_day = node_days(occupants.production_day, occupants.mid_day, loads.forecast, loads.system)
         expiries = [
@@ -239,14 +250,11 @@ class Book:
 
     def _count(self, pod: Pod, sign: int) -> None:
         """Until the next survey: the scheduler asks about the next pod within a millisecond."""
-        columns, row, (load, day) = self.columns, self._rows[pod.node], self.expectation(pod)
-        report = self.inputs.reports.get(pod.node)
-        if sign < 0 and report and (used := report.tenants.get(pod.uid)):
-            load = np.maximum(load, (used.cpu_milli, used.memory_bytes))
-        load, day = sign * load, sign * day
+        columns, row = self.columns, self._rows[pod.node]
+        load, day = sign * self.load_of(pod), sign * self.expectation(pod).day
         columns.headroom[row, BATCH] -= load
         columns.whole_day[row] += day
-        if pod.tier in (Tier.PROD, Tier.MID):
+        if is_firm(pod):
             columns.headroom[row, MID] -= load
             columns.firm_day[row] += day
 

@@ -8,16 +8,16 @@ from msgspec import Struct
 
 from sublet.capacity.forecast.arrays import Floats, Rows
 from sublet.capacity.inputs import Inputs
-from sublet.capacity.offers import LIMITS, Limit, limiting_terms
+from sublet.capacity.offers import LIMITING_TERMS, LimitingTerm, limiting_terms
 from sublet.capacity.standing import STANDINGS, Standing
-from sublet.capacity.survey import BATCH, MID, ledgers, survey
+from sublet.capacity.survey import BATCH, MID, published_and_bound, survey
 from sublet.model.nodes import Node
 from sublet.model.policy.colocation import Method
 
 
 class TierTerms(Struct, frozen=True, rename="camel"):
     offer: int  # while the node is open
-    limited_by: Limit
+    limited_by: LimitingTerm
     cap: int
     published: int
     bound: int
@@ -62,7 +62,7 @@ def break_down(inputs: Inputs, nodes: Sequence[Node], now: float) -> list[Breakd
         return []
     found = survey(inputs, nodes, now)
     loads, offers = found.loads, found.offers
-    published, bound = ledgers(inputs.state, found.rows)
+    published, bound = published_and_bound(inputs.state, found.rows)
     mid_limit, batch_limit = limiting_terms(offers, found.rules)
     mid = _tier_terms(offers.mid, mid_limit, offers.mid_cap, published[:, MID], bound[:, MID])
     batch = _tier_terms(offers.batch, batch_limit, offers.batch_cap, published[:, BATCH], bound[:, BATCH])
@@ -102,7 +102,7 @@ def break_down(inputs: Inputs, nodes: Sequence[Node], now: float) -> list[Breakd
 
 def _tier_terms(offer: Floats, limit: Rows, cap: Floats, published: Floats, bound: Floats) -> list[TierTerms]:
     cells = _cells(offer, limit, cap, published, bound)
-    return [TierTerms(amount, LIMITS[term], *rest) for amount, term, *rest in cells]
+    return [TierTerms(amount, LIMITING_TERMS[term], *rest) for amount, term, *rest in cells]
 
 
 def _cells(*columns: Floats | Rows) -> list[list[int]]:

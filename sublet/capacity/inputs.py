@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from sublet.capacity.forecast.calibrated import usable_calibration
 from sublet.capacity.workloads import Workloads, read_profile_set
 from sublet.cluster.api import Api
-from sublet.cluster.capacity import CALIBRATIONS, PROFILE_SETS, watch_last_good_policy
-from sublet.cluster.policy import watch_policy
+from sublet.cluster.capacity import CALIBRATIONS, PROFILE_SETS
+from sublet.cluster.config_maps import watch_last_good_policy, watch_policy
 from sublet.cluster.reports import report_path
 from sublet.cluster.watch import Watch
 from sublet.model.history import CalibrationObject, ProfileSet
@@ -18,7 +18,7 @@ from sublet.model.outlook import Calibration
 from sublet.model.policy.colocation import COLOCATION, ColocationPolicy
 from sublet.model.policy.sections import LivePolicy
 from sublet.model.policy.thresholds import THRESHOLDS
-from sublet.model.report import NodeReport, NodeStatus, Usage
+from sublet.model.report import NodeReport, ReportStatus, Usage
 from sublet.model.state import ClusterState
 from sublet.model.store import Store
 from sublet.model.tiers import Tier
@@ -28,13 +28,15 @@ class Report(Struct, frozen=True, gc=False):
     """A NodeReport cut down to what is worth holding for 5,000 nodes."""
 
     node: str
-    status: NodeStatus  # without its `pods`, `features` and older `evictions`
-    tenants: dict[str, Usage]  # of the tier pods, by UID
+    status: ReportStatus  # without its `pods`, `features` and older `evictions`
+    tier_usage: dict[str, Usage]  # of the tier pods, by UID
 
     @classmethod
-    def of(cls, node: str, status: NodeStatus) -> "Report":
-        tenants = {pod.uid: pod.usage for pod in status.pods if pod.tier not in (None, Tier.PROD)}
-        return cls(node, replace(status, pods=(), evictions=status.evictions[-3:], features={}), tenants)
+    def of(cls, node: str, status: ReportStatus) -> "Report":
+        tier_usage = {pod.uid: pod.usage for pod in status.pods if pod.tier not in (None, Tier.PROD)}
+        return cls(
+            node, replace(status, packed_pods="[]", evictions=status.evictions[-3:], features={}), tier_usage
+        )
 
 
 def calibration_name(policy: ColocationPolicy) -> str:

@@ -7,7 +7,7 @@ from sublet.capacity.book import Book
 from sublet.capacity.forecast.calibrated import risk_seen
 from sublet.capacity.inputs import calibration_name
 from sublet.capacity.standing import STANDINGS, Standing
-from sublet.capacity.survey import BATCH, MID, ledgers
+from sublet.capacity.survey import BATCH, MID, published_and_bound
 from sublet.model.tiers import CPU, MEMORY, Tier
 
 _TERM = ["tier", "term"]
@@ -34,7 +34,7 @@ def export(book: Book) -> None:
         NODES.labels(each).set(count)
 
     is_open = columns.standing == STANDINGS.index(Standing.OPEN)
-    published, bound = (ledger.sum(axis=0) for ledger in ledgers(inputs.state, rows))
+    published, bound = (ledger.sum(axis=0) for ledger in published_and_bound(inputs.state, rows))
     offered = columns.offer.sum(axis=0, where=is_open[:, None])
     for term, figures in (("offered", offered), ("published", published), ("bound", bound)):
         for tier, (cpu, memory) in ((Tier.MID, figures[MID]), (Tier.BATCH, figures[BATCH])):

@@ -9,12 +9,12 @@ from sublet.capacity.forecast.arrays import Floats, Mask
 from sublet.capacity.inputs import Report
 from sublet.capacity.rebalancing import Candidate, Move, Moved, Nodes, plan_moves, strained_since
 from sublet.capacity.standing import STANDINGS, Standing
-from sublet.capacity.survey import MID, ledgers
+from sublet.capacity.survey import MID, published_and_bound
 from sublet.cluster.api import Api
-from sublet.cluster.capacity import has_volume_claim
 from sublet.cluster.events import Events, Subject
-from sublet.cluster.eviction import Eviction, evict
+from sublet.cluster.eviction import Outcome, evict
 from sublet.cluster.pacing import Pacer
+from sublet.cluster.pods import has_volume_claim
 from sublet.model.names import SCHEDULER_NAMES
 from sublet.model.pods import Pod
 from sublet.model.policy.colocation import Rebalance, for_node
@@ -84,7 +84,7 @@ class Mover:
     def _nodes(self) -> Nodes:
         columns = self._book.columns
         size = len(columns.standing)
-        published, bound = ledgers(self._state, np.arange(size))
+        published, bound = published_and_bound(self._state, np.arange(size))
         has_slot = self._state.bound[PODS][:size] < self._state.allocatable[PODS][:size] * TIER_SLOT_SHARE
         return Nodes(
             load=columns.ceiling - columns.headroom[:, MID],
@@ -94,7 +94,7 @@ class Mover:
         )
 
     async def _relieve(self, row: int, report: Report, policy: Rebalance, now: float) -> None:
-        pods = {pod.uid: pod for pod in self._state.pods_on(report.node) if pod.uid in report.tenants}
+        pods = {pod.uid: pod for pod in self._state.pods_on(report.node) if pod.uid in report.tier_usage}
         nodes = self._nodes()
         nodes.load[row] = self._book.columns.measured[row]
         leaving = {move.pod.uid for _, move, _ in self._moves} | {
@@ -137,7 +137,7 @@ class Mover:
 
     async def _move(self, pod: Pod, move: Move, nodes: Nodes, policy: Rebalance, now: float) -> bool:
         # A volume may tie its pod to this node or zone.
-        if await has_volume_claim(self._api, pod) or await evict(self._api, pod) is not Eviction.STARTED:
+        if await has_volume_claim(self._api, pod) or await evict(self._api, pod) is not Outcome.STARTED:
             return False
         source = move.pod.node
         until = now + max(policy.rest_seconds, _LANDING_SECONDS)
@@ -154,7 +154,7 @@ class Mover:
 def _mid_ls(pods: dict[str, Pod], report: Report, row: int) -> Iterator[Candidate]:
     for uid, pod in pods.items():
         if (pod.tier, pod.qos) == (Tier.MID, QoS.LS):
-            used = report.tenants[uid]
+            used = report.tier_usage[uid]
             requests, usage = np.array(
                 [(pod.cpu_milli, pod.memory_bytes), (used.cpu_milli, used.memory_bytes)], float
             )

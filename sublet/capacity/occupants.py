@@ -90,12 +90,12 @@ def read_occupants(
 
 
 def _facts(pods: list[Pod], report: Report | None) -> Iterator[tuple[float, ...]]:
-    tenants = report.tenants if report else {}
+    tier_usage = report.tier_usage if report else {}
     measured_until = report.status.sampled_at.timestamp() - _WARM_UP_SECONDS if report else -1.0
     has_cpu_manager = report is not None and report.status.static_cpu_manager
     for pod in pods:
         is_production, qos = pod.tier is Tier.PROD, pod.qos
-        usage = tenants.get(pod.uid, _UNREPORTED)
+        usage = tier_usage.get(pod.uid, _UNREPORTED)
         exclusive = qos is QoS.LSE or (has_cpu_manager and _gets_own_cpus(pod))
         settled = pod.phase == "Running" and (pod.scheduled_at or 0) <= measured_until
         yield (

@@ -14,7 +14,7 @@ from sublet.model.reasons import Reason
 _WHOLE_NODE = 1_000_000
 
 
-class Limit(Reason):
+class LimitingTerm(Reason):
     """The term that keeps an offer from being larger."""
 
     UNUSED = "UnusedByProduction"
@@ -24,10 +24,10 @@ class Limit(Reason):
     CEILING = "EvictionCeiling"
 
 
-LIMITS = tuple(Limit)
+LIMITING_TERMS = tuple(LimitingTerm)
 
 
-class Rules(NamedTuple):
+class OfferRules(NamedTuple):
     """A policy as shares of a node's capacity and as switches (0 or 1): (2,) for all nodes, or (nodes, 2)."""
 
     mid_ceiling: Floats  # for the system, production and Mid together
@@ -44,7 +44,7 @@ class Rules(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def rules_of(policy: ColocationPolicy, thresholds: Thresholds) -> Rules:
+def rules_of(policy: ColocationPolicy, thresholds: Thresholds) -> OfferRules:
     """The ceilings come from the eviction rule, so nothing is offered that it would take straight back."""
     evicts_to = ceiling(_WHOLE_NODE, _WHOLE_NODE, thresholds)
     mid_ceiling = np.array([evicts_to.ls_cpu_milli, evicts_to.memory_bytes]) / _WHOLE_NODE
@@ -57,7 +57,7 @@ def rules_of(policy: ColocationPolicy, thresholds: Thresholds) -> Rules:
     mode = policy.mid_reclaim_mode
     # Batch has the CPU above Mid's ceiling to itself. Memory has one ceiling, and Mid would take all of it.
     for_batch = _shares(0, policy.batch_memory_reserved_percent * (mode is not MidMode.STATIC))
-    return Rules(
+    return OfferRules(
         mid_ceiling=np.minimum(mid_ceiling, hot),
         batch_ceiling=np.minimum(np.minimum(batch_ceiling, hot), reclaim),
         reclaimable=np.full(2, policy.mid_reclaimable_percent / 100 * (mode is MidMode.DYNAMIC)),
@@ -101,7 +101,7 @@ class Offers(NamedTuple):
     batch_cap: Floats
 
 
-def compute_offers(loads: Loads, rules: Rules) -> Offers:
+def compute_offers(loads: Loads, rules: OfferRules) -> Offers:
     capacity = loads.capacity
     peak = np.maximum(loads.forecast, loads.production)
     reclaimable = np.maximum(loads.requested - peak, 0)
@@ -122,13 +122,16 @@ def compute_offers(loads: Loads, rules: Rules) -> Offers:
     return Offers(mid, batch, reclaimable, unallocated, wanted, mid_cap, mid_room, idle, mid_claim, batch_cap)
 
 
-def limiting_terms(offers: Offers, rules: Rules) -> tuple[Rows, Rows]:
-    """For Mid and for Batch, the place in `LIMITS` of the term that limits each offer."""
-    index = LIMITS.index
+def limiting_terms(offers: Offers, rules: OfferRules) -> tuple[Rows, Rows]:
+    """For Mid and for Batch, the place in `LIMITING_TERMS` of the term that limits each offer."""
+    index = LIMITING_TERMS.index
     mid = np.select(
         [offers.mid_wanted <= np.minimum(offers.mid_cap, offers.mid_room), offers.mid_cap <= offers.mid_room],
-        [np.where(rules.is_static, index(Limit.STATIC), index(Limit.UNUSED)), index(Limit.CAP)],
-        index(Limit.CEILING),
+        [
+            np.where(rules.is_static, index(LimitingTerm.STATIC), index(LimitingTerm.UNUSED)),
+            index(LimitingTerm.CAP),
+        ],
+        index(LimitingTerm.CEILING),
     )
     capped = offers.batch_cap < offers.idle - offers.mid_claim
-    return mid, np.where(capped, index(Limit.CAP), index(Limit.IDLE))
+    return mid, np.where(capped, index(LimitingTerm.CAP), index(LimitingTerm.IDLE))

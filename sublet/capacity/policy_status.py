@@ -2,7 +2,7 @@
 
 from sublet.capacity.book import Book
 from sublet.cluster.api import Api
-from sublet.cluster.capacity import save_last_good_policy
+from sublet.cluster.config_maps import LAST_GOOD_POLICY, write_config_map
 from sublet.cluster.events import Events, Subject
 from sublet.model.reasons import Reason
 
@@ -25,4 +25,4 @@ async def review_policy(book: Book, api: Api, events: Events) -> None:
         events.record(Subject.node(node), PolicyFault.INVALID, message, warning=True)
     good = {section.section.key: section.good_text for section in sections}
     if any(copy.data != good for copy in inputs.last_good_policy.values()):
-        await save_last_good_policy(api, good)
+        await write_config_map(api, LAST_GOOD_POLICY, good)

@@ -10,11 +10,11 @@ from sublet.capacity.book import Book, gather
 from sublet.capacity.damping import next_figures
 from sublet.capacity.forecast.arrays import Floats, Rows
 from sublet.capacity.standing import FIRST_CLOSED, STANDINGS, Standing
-from sublet.capacity.survey import FIGURES, ledgers
-from sublet.cluster.capacity import PUBLISHED_ANNOTATION
+from sublet.capacity.survey import FIGURES, published_and_bound
 from sublet.cluster.errors import ApiError, Unavailable
 from sublet.cluster.events import Events, Subject
 from sublet.cluster.pacing import Pacer
+from sublet.model.names import PUBLISHED_ANNOTATION
 from sublet.model.quantity import approximate_bytes, format_cpu
 
 Write = Callable[[str, Mapping[str, int | None]], Awaitable[None]]
@@ -72,14 +72,14 @@ class Publisher:
                     (self._bound, 0),
                 )
             )
-        bound = ledgers(self._book.inputs.state, np.arange(len(falling)))[1]
+        bound = published_and_bound(self._book.inputs.state, np.arange(len(falling)))[1]
         since = np.where(bound > self._bound, now, np.minimum(self._falling_since, now))
         self._falling_since = np.where(falling, since, np.inf)
         self._bound = bound
 
     def _figures(self, rows: Rows, now: float) -> tuple[Floats, Floats]:
         columns = self._book.columns
-        published, bound = ledgers(self._book.inputs.state, rows)
+        published, bound = published_and_bound(self._book.inputs.state, rows)
         threshold, settling, resting = gather(columns.pace, rows).T[:, :, None]
         undisturbed = gather(columns.falling, rows) & (bound <= gather(self._bound, rows))
         figures = next_figures(
@@ -111,7 +111,7 @@ class Publisher:
         """Where co-location is off and the last tier pod has left, take our figures away."""
         state, book = self._book.inputs.state, self._book
         off = np.flatnonzero(book.columns.standing == STANDINGS.index(Standing.OFF))
-        empty = off[~np.hstack(ledgers(state, off)).any(axis=1)]
+        empty = off[~np.hstack(published_and_bound(state, off)).any(axis=1)]
         nodes = (state.nodes[book.names[row]] for row in empty.tolist())
         marked = [
             n.name for n in nodes if PUBLISHED_ANNOTATION in n.annotations and n.name not in self._unechoed

@@ -1,10 +1,10 @@
 """What a node sets aside for its system: the kubelet's reservation, or Koordinator's annotation if larger."""
 
-import re
 from functools import lru_cache
 
 import msgspec
 
+from sublet.model.cpu_lists import parse_cpus
 from sublet.model.documents import parse_document
 from sublet.model.errors import SubletError
 from sublet.model.nodes import Node
@@ -35,17 +35,7 @@ def _annotated(text: str) -> tuple[int, int, str]:
     try:
         reservation = msgspec.convert(parse_document(text, "its value"), _Reservation)
         reserved = amounts(reservation.resources)
-        cpu = 1000 * _count_cpus(reservation.cpus) if reservation.cpus else reserved.get(CPU, 0)
+        cpu = 1000 * len(parse_cpus(reservation.cpus)) if reservation.cpus else reserved.get(CPU, 0)
     except (SubletError, msgspec.ValidationError) as error:
         return 0, 0, f'{RESERVATION_ANNOTATION}: {error}; write it like {{"resources": {{"cpu": "2"}}}}'
     return max(cpu, 0), max(reserved.get(MEMORY, 0), 0), ""
-
-
-def _count_cpus(cpu_list: str) -> int:
-    cpus = 0
-    for part in cpu_list.split(","):
-        span = re.fullmatch(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", part)
-        if span is None or int(span[1]) > int(span[2] or span[1]):
-            raise SubletError("reservedCPUs is not a list of CPUs such as 0-3,8")
-        cpus |= (2 << int(span[2] or span[1])) - (1 << int(span[1]))
-    return cpus.bit_count()

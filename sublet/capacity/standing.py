@@ -1,11 +1,11 @@
 """Whether a node takes new tier pods, and whether its figures are ours to write."""
 
 from sublet.capacity.inputs import Report
-from sublet.cluster.capacity import PUBLISHED_ANNOTATION
+from sublet.model.names import PUBLISHED_ANNOTATION
 from sublet.model.nodes import Node
 from sublet.model.policy.colocation import ColocationPolicy
 from sublet.model.reasons import Reason
-from sublet.model.report import EXCLUDE_LABEL, Phase
+from sublet.model.report import Phase
 
 
 class Standing(Reason):
@@ -34,7 +34,7 @@ def is_fresh(report: Report, policy: ColocationPolicy, now: float) -> bool:
 def standing_of(node: Node, report: Report | None, policy: ColocationPolicy, now: float) -> Standing:
     """By the agent's own account. A survey also finds a node hot once its load is over the ceiling."""
     ours = PUBLISHED_ANNOTATION in node.annotations
-    if node.labels.get(EXCLUDE_LABEL) == "true":
+    if node.excluded:
         return Standing.OFF
     if not policy.enable:
         return Standing.OFF if ours else Standing.UNMANAGED

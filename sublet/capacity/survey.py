@@ -13,7 +13,7 @@ from sublet.capacity.forecast.simple import node_resource_peak, pod_profile_peak
 from sublet.capacity.forecast.sums import ProfileSums
 from sublet.capacity.inputs import Inputs, Report
 from sublet.capacity.occupants import Occupants, read_occupants
-from sublet.capacity.offers import Loads, Offers, Rules, compute_offers, rules_of
+from sublet.capacity.offers import Loads, OfferRules, Offers, compute_offers, rules_of
 from sublet.capacity.reservation import reserved_on
 from sublet.capacity.standing import STANDINGS, Standing, is_fresh, standing_of
 from sublet.model.nodes import Node
@@ -37,14 +37,14 @@ class Survey(NamedTuple):
     standing: Rows  # places in `STANDINGS`
     outlooks: Outlooks
     occupants: Occupants
-    rules: Rules
+    rules: OfferRules
     loads: Loads
     offers: Offers
     measured: Floats  # the load that cannot yield: the system, production and Mid
     expected: Floats  # that, with the pods that are not yet measured
 
 
-def ledgers(state: ClusterState, rows: Rows) -> tuple[Floats, Floats]:
+def published_and_bound(state: ClusterState, rows: Rows) -> tuple[Floats, Floats]:
     """What is published and what is bound, as (nodes, FIGURES)."""
     published, bound = (
         np.array([columns[name].take(rows) for name in FIGURES]).T
@@ -64,7 +64,7 @@ def survey(inputs: Inputs, nodes: Sequence[Node], now: float) -> Survey:
     by_node = [
         rules_of(p, inputs.thresholds.for_node(n.labels)) for p, n in zip(policies, nodes, strict=True)
     ]
-    rules = Rules(*np.array(by_node).swapaxes(0, 1))
+    rules = OfferRules(*np.array(by_node).swapaxes(0, 1))
 
     periods = np.array([policy.profile_period_seconds for policy in policies])
     occupants = read_occupants(inputs, names, reports, periods)
@@ -82,7 +82,7 @@ def survey(inputs: Inputs, nodes: Sequence[Node], now: float) -> Survey:
         requested=occupants.sums.requests,
         forecast=forecast + np.clip(occupants.sums.requests - forecast, 0, occupants.pinned_idle),
         production=recent_production + occupants.unmeasured_production + occupants.exclusive_idle,
-        mid_bound=ledgers(inputs.state, rows)[1][:, MID],
+        mid_bound=published_and_bound(inputs.state, rows)[1][:, MID],
         mid_used=occupants.mid_expected,
     )
 

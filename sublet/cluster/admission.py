@@ -4,6 +4,7 @@ from typing import Any
 
 from sublet.cluster.api import Api, path_of
 from sublet.cluster.errors import ApiError
+from sublet.cluster.secrets import Secret, write_secret
 from sublet.cluster.watch import Watch
 from sublet.model.colocation_profiles import PROFILE_API_VERSION, ColocationProfile
 from sublet.model.names import API_GROUP, NAMESPACE, SERVICE
@@ -24,10 +25,6 @@ class Registration(Object):
     webhooks: list[Json] = []
 
 
-class Secret(Object):
-    data: dict[str, bytes] = {}
-
-
 def watch_profiles(api: Api, store: Store[ColocationProfile]) -> Watch[Any]:
     return Watch(api, path_of(PROFILE_API_VERSION, "clustercolocationprofiles"), ColocationProfile, store)
 
@@ -38,12 +35,6 @@ def watch_priority_classes(api: Api, store: Store[PriorityClass]) -> Watch[Any]:
 
 def watch_limit_ranges(api: Api, store: Store[LimitRange]) -> Watch[Any]:
     return Watch(api, path_of("v1", "limitranges"), LimitRange, store)
-
-
-def watch_one(api: Api, path: str, kind: type[Object], store: Store[Any]) -> Watch[Any]:
-    """One object by name, which is all that RBAC lets us see of its kind."""
-    collection, _, name = path.rpartition("/")
-    return Watch(api, collection, kind, store, query={"fieldSelector": f"metadata.name={name}"})
 
 
 async def read_namespace(api: Api, name: str) -> Object | None:
@@ -60,12 +51,7 @@ async def write_webhooks(
 
 async def write_tls_secret(api: Api, seen: Secret | None, data: dict[str, bytes]) -> None:
     """Raises `Conflict` if another replica wrote it first."""
-    collection, _, name = TLS_SECRET.rpartition("/")
-    metadata = {"name": name, "annotations": {_FORMAT_KEY: _TLS_FORMAT}}
-    if seen is None:
-        await api.create(collection, {"metadata": metadata, "data": data})
-    elif seen.data and (seen.metadata.annotations or {}).get(_FORMAT_KEY) != _TLS_FORMAT:
+    if seen and seen.data and (seen.metadata.annotations or {}).get(_FORMAT_KEY) != _TLS_FORMAT:
+        name = seen.metadata.name
         raise ApiError(f"the Secret {name} was not written by this version; delete it, or use --tls-dir")
-    else:
-        unchanged = {"resourceVersion": seen.metadata.resource_version}
-        await api.patch(TLS_SECRET, {"metadata": metadata | unchanged, "data": data})
+    await write_secret(api, TLS_SECRET, seen, data, {_FORMAT_KEY: _TLS_FORMAT})

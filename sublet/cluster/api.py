@@ -182,6 +182,8 @@ class _Login:
                 await self.load()
 
     async def load(self) -> None:
+        if self._location and not _names_a_file(self._location):
+            raise ApiError(f"there is no kubeconfig at {self._location}; name a cluster with --kubeconfig")
         try:
             if not self._location:
                 config.load_incluster_config(self.configuration)
@@ -197,3 +199,7 @@ class _Login:
         # From now on `kubectl config use-context` must not move us to another cluster.
         self._context = loader.current_context["name"]
         self.namespace = str(loader.current_context["context"].get("namespace") or "default")
+
+
+def _names_a_file(location: str) -> bool:
+    return any(Path(each).expanduser().exists() for each in location.split(os.pathsep))

@@ -20,7 +20,7 @@ from sublet.model.names import NAMESPACE
 from sublet.model.nodes import Node, read_node
 from sublet.model.objects import ConfigMap, Json, Metadata, NodeObject, Object, PodObject, Wire
 from sublet.model.pods import Pod, read_pod
-from sublet.model.report import NodeReport, NodeStatus
+from sublet.model.report import NodeReport, ReportStatus
 from sublet.model.store import Store
 from sublet.model.templates import Workload, read_template
 from sublet.model.tiers import TIER_LABEL, Tier
@@ -162,7 +162,7 @@ async def list_bound_pods_of(api: Api, tier: Tier) -> list[Pod]:
     return list((await _list(api, _PODS, PodObject, read_pod, query)).values())
 
 
-async def list_reports(api: Api, *, cached: bool = True) -> Mapping[str, NodeStatus]:
+async def list_reports(api: Api, *, cached: bool = True) -> Mapping[str, ReportStatus]:
     return await _list(api, report_path(), NodeReport, lambda report: report.status, {}, cached=cached)
 
 

@@ -9,10 +9,9 @@ from msgspec import field
 from sublet.cluster.api import Api, path_of
 from sublet.cluster.errors import NotFound
 from sublet.cluster.listing import list_all
-from sublet.model.names import API_GROUP, NAMESPACE, SERVICE
+from sublet.model.names import API_GROUP, NAMESPACE, RESTORE_ANNOTATION, SERVICE
 from sublet.model.objects import Object, Wire
 from sublet.model.policy.sections import CONFIG_MAP
-from sublet.model.report import RESTORE_ANNOTATION
 from sublet.model.tiers import TIER_OF_RESOURCE
 
 AGENT = f"{SERVICE}-agent"

@@ -3,7 +3,8 @@
 from sublet.cluster.api import Api, path_of
 from sublet.cluster.listing import list_all
 from sublet.cluster.watch import Watch
-from sublet.model.objective import API_VERSION, Autoscaler, Deployment, LatencyObjective, ObjectiveStatus
+from sublet.model.names import API_VERSION
+from sublet.model.objective import Autoscaler, Deployment, LatencyObjective, ObjectiveStatus
 from sublet.model.store import Store
 
 

@@ -46,6 +46,10 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_object = msgspec.json.Decoder(Object).decode
 
 
+def _unchanged(value: Any) -> Any:
+    return value
+
+
 class Watch(Generic[T]):
     """Keeps `store` equal to a collection: each object is decoded as `kind`, then passed through `read`.
 
@@ -59,7 +63,7 @@ class Watch(Generic[T]):
         path: str,
         kind: type[W],
         store: Store[T],
-        read: Callable[[W], T] = lambda value: value,  # type: ignore[assignment, return-value]
+        read: Callable[[W], T] = _unchanged,
         *,
         query: Query | None = None,
         optional: bool = False,
@@ -185,3 +189,11 @@ class Watch(Generic[T]):
             return unread
         self.store.put(decoded.metadata.key, value)
         return decoded
+
+
+def watch_one(
+    api: Api, path: str, kind: type[W], store: Store[T], read: Callable[[W], T] = _unchanged
+) -> Watch[T]:
+    """One object by name, which lets RBAC grant it and no other of its kind."""
+    collection, _, name = path.rpartition("/")
+    return Watch(api, collection, kind, store, read, query={"fieldSelector": f"metadata.name={name}"})

@@ -2,11 +2,8 @@
 
 from msgspec import Struct
 
-from sublet.model.names import API_GROUP
 from sublet.model.objects import Object
 from sublet.model.outlook import Calibration, Outlook
-
-API_VERSION = f"{API_GROUP}/v1alpha1"
 
 
 class Window(Struct, frozen=True, rename="camel", gc=False):

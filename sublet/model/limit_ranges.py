@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from sublet.model.footprint import Footprint
-from sublet.model.objects import Limit, LimitRange
+from sublet.model.objects import LimitRange, LimitRangeItem
 from sublet.model.quantity import milli
 from sublet.model.resources import amount
 from sublet.model.tiers import RESOURCES, Tier
@@ -40,7 +40,7 @@ def excesses(limit_ranges: Iterable[LimitRange], tier: Tier, footprint: Footprin
                     )
 
 
-def _limits(limit_ranges: Iterable[LimitRange]) -> Iterator[tuple[str, Limit]]:
+def _limits(limit_ranges: Iterable[LimitRange]) -> Iterator[tuple[str, LimitRangeItem]]:
     for limit_range in limit_ranges:
         for limit in limit_range.spec.limits or ():
             if limit.type in ("Container", "Pod"):

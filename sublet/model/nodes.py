@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from sublet.model.names import EXCLUDE_LABEL
 from sublet.model.objects import NodeObject, Taint
 from sublet.model.resources import Amounts, amounts
 from sublet.model.sharing import shared, shared_text
@@ -19,6 +20,10 @@ class Node(Struct, frozen=True, kw_only=True, gc=False):
     taints: tuple[Taint, ...]
     ready: bool
     unschedulable: bool
+
+    @property
+    def excluded(self) -> bool:
+        return self.labels.get(EXCLUDE_LABEL, "").lower() == "true"
 
 
 def read_node(node: NodeObject) -> Node:

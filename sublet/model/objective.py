@@ -8,7 +8,6 @@ from msgspec import field
 from sublet.model.durations import parse_duration
 from sublet.model.objects import Condition, Object, Wire
 
-API_VERSION = "sublet.dev/v1alpha1"
 KIND = "LatencyObjective"
 
 

@@ -157,7 +157,7 @@ class PriorityClass(Object):
     global_default: bool = False
 
 
-class Limit(Wire):
+class LimitRangeItem(Wire):
     type: str = ""
     min: ResourceList = {}
     max: ResourceList = {}
@@ -167,7 +167,7 @@ class Limit(Wire):
 
 
 class LimitRangeSpec(Wire):
-    limits: list[Limit] | None = None
+    limits: list[LimitRangeItem] | None = None
 
 
 class LimitRange(Object):

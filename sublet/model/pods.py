@@ -13,7 +13,7 @@ from sublet.model.names import EXEMPT_NAMESPACES
 from sublet.model.objects import Metadata, Owner, PodObject, PodStatus
 from sublet.model.resources import Amounts
 from sublet.model.sharing import shared, shared_text
-from sublet.model.tiers import RESOURCES, QoS, Tier, qos_of, tier_of
+from sublet.model.tiers import RESOURCES, TIER_OF_RESOURCE, QoS, Tier, qos_of, tier_of
 
 _KEPT_ANNOTATION = re.compile(r"(^|\.)(koordinator\.sh|sublet\.dev|yunikorn\.apache\.org)/")
 _CANNOT_START = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError")
@@ -57,6 +57,10 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def is_production(self) -> bool:
         return self.tier is Tier.PROD
+
+    @property
+    def asks_for_tier_resources(self) -> bool:
+        return not TIER_OF_RESOURCE.keys().isdisjoint(self.requests)
 
     @property
     def finished(self) -> bool:

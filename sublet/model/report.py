@@ -1,25 +1,20 @@
 """What an agent measures (`Sample`), and the `NodeReport` resource through which it tells the cluster."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
-from msgspec import Struct, field
+from msgspec import DecodeError, Struct, field, json
 
+from sublet.model.errors import SubletError
 from sublet.model.history import Summary
 from sublet.model.objects import Object
 from sublet.model.pods import Pod
 from sublet.model.pressure import PressureReason
 from sublet.model.tiers import Tier
 
-API_VERSION = "sublet.dev/v1alpha1"
 KIND = "NodeReport"
-
-# On a Node, "true" leaves it out: its agent undoes its cgroup values, and nothing is offered there.
-EXCLUDE_LABEL = "sublet.dev/exclude"
-# On the policy ConfigMap, any value asks every agent to undo its cgroup values and reach `Phase.RESTORED`.
-RESTORE_ANNOTATION = "sublet.dev/restore"
 
 
 class _Wire(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -104,6 +99,14 @@ class PodReport(_Wire, frozen=True):
     cpu_pressure_percent: int = 0
 
 
+_decode_pods = json.Decoder(list[PodReport]).decode
+
+
+def pack_pods(pods: Iterable[PodReport]) -> str:
+    """JSON in a string: the API server walks every field of every write, and these would double its work."""
+    return json.encode(list(pods)).decode()
+
+
 class SuppressionReport(_Wire, frozen=True):
     policy: str
     reason: str
@@ -121,14 +124,14 @@ class EvictionReport(_Wire, frozen=True):
     message: str
 
 
-class NodeStatus(_Wire, frozen=True):
+class ReportStatus(_Wire, frozen=True):
     sampled_at: datetime
     phase: Phase
     usage: NodeUsage  # CPU is the mean since the last report; memory is the latest reading
     hot: tuple[PressureReason, ...] = ()
     cooling_until: datetime | None = None  # cleared, in a report of its own, when the time has come
     suppression: SuppressionReport | None = None
-    pods: tuple[PodReport, ...] = ()  # tier pods, then throttled and busy production pods, up to a limit
+    packed_pods: str = field(default="[]", name="pods")
     evictions: tuple[EvictionReport, ...] = ()  # the latest few
     host: str = ""  # such as "cgroup v2, systemd"
     static_cpu_manager: bool = False  # the kubelet keeps tier pods off Guaranteed pods' cores
@@ -136,8 +139,16 @@ class NodeStatus(_Wire, frozen=True):
     problems: tuple[str, ...] = ()  # a refused policy, a full disk, a value that the kernel will not take
     history: Summary | None = None
 
+    @property
+    def pods(self) -> list[PodReport]:
+        """Tier pods, then throttled and busy production pods, up to a limit. Unpacked at each use."""
+        try:
+            return _decode_pods(self.packed_pods)
+        except (DecodeError, RecursionError) as error:
+            raise SubletError(f"a NodeReport's pods cannot be read ({error}); delete it") from error
+
 
 class NodeReport(Object, kw_only=True):
     """Named after its node."""
 
-    status: NodeStatus
+    status: ReportStatus

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from sublet.model.nodes import Node
 from sublet.model.objects import Object
 from sublet.model.pods import Pod
-from sublet.model.resources import Amounts
 from sublet.model.store import Store
 from sublet.model.tiers import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY
 
@@ -60,10 +59,6 @@ class ClusterState:
     def pods_on(self, node: str) -> Iterable[Pod]:
         """The pods that hold this node: bound and not finished."""
         return self._pods_by_node.get(node, {}).values()
-
-    def bound_on(self, node: str) -> Amounts:
-        row = self.row_of(node)
-        return {name: int(column[row]) for name, column in self.bound.items()}
 
     def namespace_labels(self, name: str) -> Mapping[str, str]:
         namespace = self.namespaces.get(name)

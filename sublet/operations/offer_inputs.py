@@ -8,12 +8,12 @@ from sublet.cluster.api import Api
 from sublet.cluster.inspection import list_nodes, list_pods_on, watch_bound_pods
 from sublet.cluster.reports import read_report
 from sublet.model.nodes import Node
-from sublet.model.report import NodeStatus
+from sublet.model.report import ReportStatus
 from sublet.model.state import ClusterState
 from sublet.operations.concurrency import map_concurrently
 
 
-async def read_nodes(api: Api, nodes: Sequence[Node]) -> tuple[Inputs, dict[str, NodeStatus]]:
+async def read_nodes(api: Api, nodes: Sequence[Node]) -> tuple[Inputs, dict[str, ReportStatus]]:
     """Reads only their own pods and reports. `Inputs` trims a report, so they are also returned whole."""
     inputs, reports = inputs_of(nodes), {}
 

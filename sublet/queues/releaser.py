@@ -9,10 +9,11 @@ from typing import TypeVar
 import structlog
 
 from sublet.cluster.api import Api
+from sublet.cluster.config_maps import write_config_map
 from sublet.cluster.errors import ApiError, NotFound, Unavailable
 from sublet.cluster.events import Events, Subject
-from sublet.cluster.eviction import Eviction, evict
-from sublet.cluster.queues import annotate_pod, fail_pod, remove_gate, write_config_map
+from sublet.cluster.eviction import Outcome, evict
+from sublet.cluster.pods import annotate_pod, fail_pod, remove_gate
 from sublet.model.durations import format_duration
 from sublet.model.names import API_GROUP, NAMESPACE
 from sublet.model.pods import Pod
@@ -135,7 +136,7 @@ class Releaser:
             )
 
     async def _remove(self, removal: Removal) -> None:
-        pod, outcome = removal.ask.pod, Eviction.STARTED
+        pod, outcome = removal.ask.pod, Outcome.STARTED
         try:
             if removal.reason is QueueReason.GANG_TIMED_OUT and GATE in pod.gates:
                 await _until_answered(lambda: fail_pod(self._api, pod, removal.reason, removal.message))
@@ -143,10 +144,10 @@ class Releaser:
                 outcome = await _until_answered(lambda: evict(self._api, pod))
         except ApiError as error:
             log.warning("pod not removed", pod=pod.key, cause=str(error))
-            outcome = Eviction.BLOCKED
-        if outcome is Eviction.BLOCKED:
+            outcome = Outcome.BLOCKED
+        if outcome is Outcome.BLOCKED:
             self._tracker.spare(removal)
-        elif outcome is Eviction.STARTED:
+        elif outcome is Outcome.STARTED:
             self._tell(pod, removal.reason, removal.message, warning=True)
 
     async def _report_config(self) -> None:

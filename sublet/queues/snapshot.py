@@ -5,7 +5,8 @@ from typing import Any
 
 from sublet.cluster.admission import watch_priority_classes
 from sublet.cluster.api import Api
-from sublet.cluster.queues import POD_GROUP_API_VERSIONS, watch_config_maps, watch_pod_groups, watch_quotas
+from sublet.cluster.config_maps import watch_config_maps
+from sublet.cluster.queues import POD_GROUP_API_VERSIONS, watch_pod_groups, watch_quotas
 from sublet.cluster.watch import Watch
 from sublet.model.state import ClusterState
 from sublet.model.store import Store

@@ -10,7 +10,7 @@ from agent.daemon import Agent, Options
 from agent.kernel.host import open_host
 from agent.pods import read_bound_pod
 from agent.view import View
-from sublet.cluster.policy import POLICY_KEY
+from sublet.cluster.config_maps import POLICY_KEY
 from sublet.model.objects import ConfigMap, NodeObject, PodObject
 from tests.support.builders import node_manifest
 from tests.support.waiting import eventually

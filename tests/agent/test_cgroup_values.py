@@ -13,7 +13,8 @@ from agent.enforcement.journal import Journal
 from agent.kernel import files
 from agent.kernel.knobs import Knob
 from agent.view import View
-from sublet.model.report import EXCLUDE_LABEL, Phase
+from sublet.model.names import EXCLUDE_LABEL
+from sublet.model.report import Phase
 from sublet.model.tiers import TIER_LABEL, Tier
 from tests.support.builders import container
 from tests.support.hosts import GIB, StandInHost, app, resident, with_status

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from agent.features import Feature
 from agent.kernel import processes
-from agent.kernel.topology import Core, format_cpus, parse_cpus
+from agent.kernel.topology import Core, format_cpus
 from agent.values.pinning import PinRequest, pick, pin
+from sublet.model.cpu_lists import parse_cpus
 from sublet.model.report import PodSample, Support, Usage
 from sublet.model.tiers import QoS, Tier
 from tests.support.hosts import StandInHost, resident

@@ -1,5 +1,6 @@
 """`sublet agent` against a real API server, under the shipped RBAC and admission policy."""
 
+import json
 import shutil
 import subprocess
 import time
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from sublet.cluster.reports import report_path
-from sublet.model.report import EXCLUDE_LABEL, RESTORE_ANNOTATION
+from sublet.model.names import EXCLUDE_LABEL, RESTORE_ANNOTATION
 from sublet.model.tiers import Tier
 from tests.support.agents import POLICY, AgentProcess, agent_token, install_agent, set_policy
 from tests.support.builders import node_manifest
@@ -72,7 +73,8 @@ def test_a_pod_is_limited_measured_and_reported(installed, agent, host):
     report = wait_until(lambda: "pods" in (report := agent.report()) and report)
     assert (report["phase"], report["host"]) == ("Enforcing", "cgroup v2, cgroupfs")
     assert report["usage"]["system"] == {"memoryBytes": GIB // 2}
-    assert (report["pods"][0]["name"], report["pods"][0]["cpuLimitMilli"]) == ("etl", 2000)
+    first = json.loads(report["pods"])[0]
+    assert (first["name"], first["cpuLimitMilli"]) == ("etl", 2000)
     assert report["features"]["tierCPU"] == {"state": "active"}
     assert report["features"]["groupIdentity"]["cause"] == "cgroup v2 has no cpu.bvt_warp_ns on this host"
     labels = {"pod": "etl", "koordinator_qos_class": "BE"}

@@ -16,12 +16,12 @@ from sublet.capacity.inputs import Inputs, Report
 from sublet.capacity.profile_keeper import ProfileKeeper
 from sublet.capacity.publisher import Publisher
 from sublet.capacity.recorder import Recorder
-from sublet.cluster.capacity import PUBLISHED_ANNOTATION
 from sublet.cluster.events import Events
 from sublet.model.history import ProfileSet
+from sublet.model.names import PUBLISHED_ANNOTATION
 from sublet.model.objects import ConfigMap
 from sublet.model.policy.colocation import for_node
-from sublet.model.report import NodeStatus, NodeUsage, Phase, PodReport, PodSample, Sample, Usage
+from sublet.model.report import NodeUsage, Phase, PodReport, PodSample, ReportStatus, Sample, Usage, pack_pods
 from tests.support.builders import make_pod, make_state
 
 GIB = 2**30
@@ -39,13 +39,13 @@ def sample_of(used, at, seconds):
 
 
 def status_of(sample, history=None, **fields):
-    pods = tuple(
+    pods = pack_pods(
         PodReport(each.pod.uid, each.pod.namespace, each.pod.name, each.pod.qos, each.usage, each.pod.tier)
         for each in sample.pods
     )
     at = datetime.fromtimestamp(sample.taken_at, UTC)
-    fields = {"sampled_at": at, "phase": Phase.ENFORCING, "usage": sample.usage, "pods": pods} | fields
-    return NodeStatus(history=history, **fields)
+    fields = {"sampled_at": at, "phase": Phase.ENFORCING, "usage": sample.usage, "packed_pods": pods} | fields
+    return ReportStatus(history=history, **fields)
 
 
 class Rehearsal:

@@ -15,13 +15,14 @@ from sublet.capacity.profile_keeper import set_of
 from sublet.capacity.recorder import Recorder
 from sublet.capacity.workloads import Workloads, pack_window
 from sublet.cluster.api import connect
-from sublet.cluster.capacity import CALIBRATIONS, LAST_GOOD_POLICY, PROFILE_SETS, save_profile_set
+from sublet.cluster.capacity import CALIBRATIONS, PROFILE_SETS, save_profile_set
+from sublet.cluster.config_maps import LAST_GOOD_POLICY
 from sublet.cluster.reports import report_path
-from sublet.model.names import NAMESPACE
+from sublet.model.names import API_VERSION, NAMESPACE
 from sublet.model.policy.colocation import ColocationPolicy
 from sublet.model.policy.sections import CONFIG_MAP
 from sublet.model.quantity import whole
-from sublet.model.report import API_VERSION, KIND
+from sublet.model.report import KIND
 from sublet.model.tiers import BATCH_CPU, MID_CPU, Tier
 from sublet.operations.offer_inputs import read_all_nodes
 from tests.capacity.situations import GIB, sample_of, status_of, usage

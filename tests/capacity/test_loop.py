@@ -15,8 +15,9 @@ from sublet.capacity import metrics
 from sublet.capacity.book import Book
 from sublet.capacity.publisher import Publisher
 from sublet.capacity.standing import Standing
+from sublet.model.names import EXCLUDE_LABEL
 from sublet.model.pressure import PressureReason
-from sublet.model.report import EXCLUDE_LABEL, Phase
+from sublet.model.report import Phase
 from sublet.model.tiers import BATCH_CPU, MID_CPU, MID_MEMORY, Tier
 from tests.capacity.situations import GIB, MIDNIGHT, Rehearsal, usage
 from tests.support.builders import admitted_manifest, container, make_node, make_pod
@@ -329,5 +330,21 @@ async def test_nobody_is_preempted_on_a_node_that_filter_would_still_refuse(slot
     extender.advisors.append(cluster.advisor)
     victims = {"node": {"Pods": [{"UID": victim.uid}]}}
     request = {"Pod": admitted_manifest(tier=Tier.MID), "NodeNameToMetaVictims": victims}
+    _, reply = await extender.preempt(json.dumps(request).encode())
+    assert list(json.loads(reply)["NodeNameToMetaVictims"]) == nodes
+
+
+@pytest.mark.parametrize(("victim", "nodes"), [("idle", []), ("busy", ["node"])])
+async def test_a_victim_must_take_enough_load_with_it(victim, nodes):
+    cluster = Rehearsal([make_node()])
+    for name, cores in (("idle", 0.1), ("busy", 11)):
+        cluster.bind(name, "node", tier=Tier.MID, cpu="1", priority=-4)
+        cluster.used[name] = usage(cores)
+    await cluster.run(60)
+    assert cluster.refusal(make_pod(tier=Tier.MID, cpu="4")) == "NodeWouldRunHot"
+    extender = Extender(cluster.state)
+    extender.advisors.append(cluster.advisor)
+    victims = {"node": {"Pods": [{"UID": cluster.state.pods[f"default/{victim}"].uid}]}}
+    request = {"Pod": admitted_manifest(tier=Tier.MID, cpu="4"), "NodeNameToMetaVictims": victims}
     _, reply = await extender.preempt(json.dumps(request).encode())
     assert list(json.loads(reply)["NodeNameToMetaVictims"]) == nodes

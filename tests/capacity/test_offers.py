@@ -4,7 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sublet.capacity.damping import next_figures
-from sublet.capacity.offers import LIMITS, Limit, Loads, compute_offers, limiting_terms, rules_of
+from sublet.capacity.offers import (
+    LIMITING_TERMS,
+    LimitingTerm,
+    Loads,
+    compute_offers,
+    limiting_terms,
+    rules_of,
+)
 from sublet.model.policy.colocation import COLOCATION, ColocationPolicy
 from sublet.model.policy.thresholds import Thresholds
 from sublet.model.pressure import Load, Pressure, assess
@@ -17,7 +24,7 @@ def offers_on(policy=None, thresholds=None, **loads):
     loads = dict.fromkeys(Loads._fields, 0) | {"capacity": CAPACITY} | loads
     rules = rules_of(COLOCATION.overlay(ColocationPolicy(), policy, "test"), thresholds or Thresholds())
     offers = compute_offers(Loads(**{name: np.full((1, 2), float(v)) for name, v in loads.items()}), rules)
-    mid_limit, batch_limit = (LIMITS[each[0, 0]] for each in limiting_terms(offers, rules))
+    mid_limit, batch_limit = (LIMITING_TERMS[each[0, 0]] for each in limiting_terms(offers, rules))
     return (offers.mid[0, 0], mid_limit), (offers.batch[0, 0], batch_limit), offers
 
 
@@ -27,16 +34,28 @@ BUSY = {"system": 4000, "requested": 60_000, "forecast": 30_000, "production": 1
 @pytest.mark.parametrize(
     ("policy", "loads", "mid"),
     [
-        ({}, BUSY, (30_000 + 18_000, Limit.UNUSED)),
-        ({"midReclaimablePercent": 50, "midUnallocatedPercent": 25}, BUSY, (15_000 + 9000, Limit.UNUSED)),
-        ({}, {}, (50_000, Limit.UNUSED)),
-        ({"midReclaimMode": "unallocated"}, BUSY, (18_000, Limit.UNUSED)),
-        ({"midReclaimMode": "static", "midStaticCPUReservedPercent": 20}, BUSY, (20_000, Limit.STATIC)),
-        ({"midReclaimMode": "static", "midStaticCPUReservedPercent": 90}, BUSY, (69_000, Limit.CEILING)),
-        ({"midCPUThresholdPercent": 15}, BUSY, (15_000, Limit.CAP)),
-        ({"midUnallocatedPercent": 100}, BUSY, (83_000 - 34_000, Limit.CEILING)),
-        ({"usageThresholds": {"cpu": 65}}, BUSY, (65_000 - 34_000, Limit.CEILING)),
-        ({"midUnallocatedPercent": 0}, BUSY | {"production": 55_000}, (5000, Limit.UNUSED)),
+        ({}, BUSY, (30_000 + 18_000, LimitingTerm.UNUSED)),
+        (
+            {"midReclaimablePercent": 50, "midUnallocatedPercent": 25},
+            BUSY,
+            (15_000 + 9000, LimitingTerm.UNUSED),
+        ),
+        ({}, {}, (50_000, LimitingTerm.UNUSED)),
+        ({"midReclaimMode": "unallocated"}, BUSY, (18_000, LimitingTerm.UNUSED)),
+        (
+            {"midReclaimMode": "static", "midStaticCPUReservedPercent": 20},
+            BUSY,
+            (20_000, LimitingTerm.STATIC),
+        ),
+        (
+            {"midReclaimMode": "static", "midStaticCPUReservedPercent": 90},
+            BUSY,
+            (69_000, LimitingTerm.CEILING),
+        ),
+        ({"midCPUThresholdPercent": 15}, BUSY, (15_000, LimitingTerm.CAP)),
+        ({"midUnallocatedPercent": 100}, BUSY, (83_000 - 34_000, LimitingTerm.CEILING)),
+        ({"usageThresholds": {"cpu": 65}}, BUSY, (65_000 - 34_000, LimitingTerm.CEILING)),
+        ({"midUnallocatedPercent": 0}, BUSY | {"production": 55_000}, (5000, LimitingTerm.UNUSED)),
     ],
 )
 def test_mid_offer_and_the_term_that_limits_it(policy, loads, mid):
@@ -46,13 +65,17 @@ def test_mid_offer_and_the_term_that_limits_it(policy, loads, mid):
 @pytest.mark.parametrize(
     ("policy", "loads", "batch"),
     [
-        ({}, BUSY, (86_000 - 48_000, Limit.IDLE)),
-        ({}, BUSY | {"mid_bound": 60_000}, (26_000, Limit.IDLE)),
-        ({}, BUSY | {"mid_used": 70_000}, (16_000, Limit.IDLE)),
-        ({"cpuReclaimThresholdPercent": 70}, BUSY, (8000, Limit.IDLE)),
-        ({"cpuReclaimThresholdPercent": 150}, BUSY, (88_000, Limit.IDLE)),
-        ({"batchCPUThresholdPercent": 10}, BUSY, (10_000, Limit.CAP)),
-        ({"cpuCalculatePolicy": "maxUsageRequest", "midCPUThresholdPercent": 0}, BUSY, (36_000, Limit.IDLE)),
+        ({}, BUSY, (86_000 - 48_000, LimitingTerm.IDLE)),
+        ({}, BUSY | {"mid_bound": 60_000}, (26_000, LimitingTerm.IDLE)),
+        ({}, BUSY | {"mid_used": 70_000}, (16_000, LimitingTerm.IDLE)),
+        ({"cpuReclaimThresholdPercent": 70}, BUSY, (8000, LimitingTerm.IDLE)),
+        ({"cpuReclaimThresholdPercent": 150}, BUSY, (88_000, LimitingTerm.IDLE)),
+        ({"batchCPUThresholdPercent": 10}, BUSY, (10_000, LimitingTerm.CAP)),
+        (
+            {"cpuCalculatePolicy": "maxUsageRequest", "midCPUThresholdPercent": 0},
+            BUSY,
+            (36_000, LimitingTerm.IDLE),
+        ),
     ],
 )
 def test_batch_gets_what_is_idle_after_mid(policy, loads, batch):

@@ -10,7 +10,7 @@ from sublet.capacity import mover
 from sublet.capacity.mover import is_movable
 from sublet.capacity.rebalancing import Candidate, Moved, Nodes, Strain, plan_moves, strained_since
 from sublet.cluster.errors import ApiError
-from sublet.cluster.eviction import Eviction
+from sublet.cluster.eviction import Outcome
 from sublet.model.names import SCHEDULER
 from sublet.model.policy.colocation import Rebalance
 from sublet.model.tiers import Tier
@@ -127,7 +127,7 @@ def evicted(monkeypatch):
         if pod.name == "guarded":
             raise ApiError("denied", 403)
         names.append(pod.name)
-        return Eviction.STARTED
+        return Outcome.STARTED
 
     monkeypatch.setattr(mover, "evict", evict)
     monkeypatch.setattr(mover, "has_volume_claim", AsyncMock(return_value=False))

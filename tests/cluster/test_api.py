@@ -87,3 +87,9 @@ def test_only_what_is_nested_too_deeply_is_lost():
     body = f'{{"a": {deep}, "b": {json.dumps(text)}, "c": {deep}, "d": [{{"e": ""}}]}}'
     decoded = decode_answer(msgspec.json.decode, body.encode())
     assert (list(decoded), decoded["b"], decoded["d"]) == (list("abcd"), text, [{"e": ""}])
+
+
+async def test_a_missing_kubeconfig_is_named(tmp_path):
+    with pytest.raises(ApiError, match=r"there is no kubeconfig at .*absent"):
+        async with connect(tmp_path / "absent"):
+            pass

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from app.tls import authority
 from app.tls.sources import MountedFiles, OwnAuthority
-from sublet.cluster.admission import Secret
 from sublet.cluster.errors import ApiError
+from sublet.cluster.secrets import Secret
 from sublet.model.errors import SubletError
 from sublet.model.objects import Metadata
 from webhook.ca_bundle import GRACE_SECONDS, Trust, certificates_in

@@ -3,8 +3,8 @@
 import contextlib
 import json
 
-from extender.second_chance import SecondChances
 from extender.verbs import Extender
+from extender.waking import Waker
 from sublet.cluster.errors import ApiError
 from sublet.model.tiers import Tier
 from tests.support.builders import admitted_manifest, as_pod, make_node, make_state
@@ -19,7 +19,7 @@ class Cluster:
         self.state = make_state([*map(make_node, FULL), make_node("roomy", mid=("4", "8Gi"))])
         self.extender, self.now, self.woken = Extender(self.state), 0, []
         self.extender.synced, self.extender.clock = True, lambda: self.now
-        self.chances = SecondChances(self.state, self.extender, self._wake)
+        self.waker = Waker(self.state, self.extender, self._wake)
 
     async def turn_away(self, name="web", seen=True):
         pod = admitted_manifest(name, tier=Tier.MID)
@@ -38,9 +38,9 @@ class Cluster:
 async def test_a_pod_that_the_watch_brings_late_is_still_woken():
     cluster = Cluster()
     pod = await cluster.turn_away(seen=False)
-    await cluster.chances.give()
+    await cluster.waker.wake_those_that_fit()
     cluster.state.pods.put(pod.key, pod)
-    await cluster.chances.give()
+    await cluster.waker.wake_those_that_fit()
     assert cluster.woken == ["web"]
 
 
@@ -48,7 +48,7 @@ async def test_room_that_a_pod_may_not_use_does_not_cost_a_write_every_second():
     cluster = Cluster()
     for cluster.now in range(200):
         await cluster.turn_away()
-        await cluster.chances.give()
+        await cluster.waker.wake_those_that_fit()
     assert len(cluster.woken) == 20 + 3
 
 
@@ -58,7 +58,7 @@ async def test_a_pod_that_cannot_be_woken_holds_up_no_other():
         await cluster.turn_away(name)
     for _ in range(2):
         with contextlib.suppress(ApiError):
-            await cluster.chances.give()
+            await cluster.waker.wake_those_that_fit()
     assert cluster.woken == ["web"]
 
 

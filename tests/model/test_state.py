@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from sublet.model.state import UNKNOWN_ROW, ClusterState
 from sublet.model.tiers import BATCH_CPU, CPU, MID_CPU, Tier
-from tests.support.builders import make_node, make_pod, make_state
+from tests.support.builders import bound_on, make_node, make_pod, make_state
 
 NODES = st.sampled_from("abc")
 PODS = st.builds(
@@ -25,16 +25,15 @@ def test_after_any_history_the_ledgers_equal_a_fresh_rebuild(history):
         store.put(key, value) if present else store.remove(key)
     fresh = make_state(state.nodes.values(), state.pods.values())
     for node in "abc":
-        assert state.bound_on(node) == fresh.bound_on(node)
+        assert bound_on(state, node) == bound_on(fresh, node)
         assert state.exists[state.row_of(node)] == (node in state.nodes)
         assert (state.row_of(node) == UNKNOWN_ROW) == (fresh.row_of(node) == UNKNOWN_ROW)
 
 
 def test_each_pod_is_charged_once_in_its_own_tier():
     tiers = {Tier.PROD: "1", Tier.MID: "2", Tier.BATCH: "4"}
-    bound = make_state(
-        [], [make_pod(t.name, tier=t, cpu=cpu, node="a") for t, cpu in tiers.items()]
-    ).bound_on("a")
+    pods = [make_pod(tier.name, tier=tier, cpu=cpu, node="a") for tier, cpu in tiers.items()]
+    bound = bound_on(make_state([], pods), "a")
     assert (bound[CPU], bound[MID_CPU], bound[BATCH_CPU]) == (1000, 2000, 4000)
 
 

@@ -4,8 +4,8 @@ import contextlib
 import threading
 from datetime import UTC, datetime, timedelta
 
-from sublet.model.names import NAMESPACE
-from sublet.model.report import API_VERSION, KIND
+from sublet.model.names import API_VERSION, NAMESPACE
+from sublet.model.report import KIND
 from sublet.model.tiers import BATCH_CPU
 from sublet.queues.config import CONFIG_KEY, CONFIG_MAP
 from tests.support.agents import POLICY, AgentProcess, set_policy

@@ -21,14 +21,15 @@ from sublet.model.objects import PriorityClass
 from sublet.model.pressure import PressureReason
 from sublet.model.report import (
     FeatureStatus,
-    NodeStatus,
     NodeUsage,
     Phase,
     PodReport,
+    ReportStatus,
     Support,
     SuppressionReport,
     ThrottleCause,
     Usage,
+    pack_pods,
 )
 from sublet.model.tiers import KOORDINATOR_PRIORITIES, QoS, Tier
 from sublet.operations.doctor import nodes, service, workloads
@@ -44,7 +45,7 @@ START = datetime(2030, 1, 1, tzinfo=UTC)
 
 
 def status(**fields):
-    return NodeStatus(START, Phase.ENFORCING, NodeUsage(), **fields)
+    return ReportStatus(START, Phase.ENFORCING, NodeUsage(), **fields)
 
 
 @pytest.mark.parametrize(("days", "level"), [(10, Level.OK), (95, Level.WARNING), (101, Level.BROKEN)])
@@ -85,7 +86,7 @@ def test_a_lease_that_is_changing_hands_is_no_outage(holder, age, level):
 def test_excluding_a_node_settles_what_its_kernel_lacks():
     lacking = {"tierMemory": FeatureStatus(Support.UNSUPPORTED, "absent")}
     assert not list(
-        nodes.about_kernels({"n": NodeStatus(START, Phase.RESTORED, NodeUsage(), features=lacking)})
+        nodes.about_kernels({"n": ReportStatus(START, Phase.RESTORED, NodeUsage(), features=lacking)})
     )
 
 
@@ -99,7 +100,7 @@ def test_a_queued_production_pod_is_not_told_that_it_cannot_be_evicted():
 def test_what_helps_a_waiting_mid_pod_depends_on_its_qos_class(qos, remedy):
     pod = make_pod(tier=Tier.MID, qos=qos, node="node")
     report = PodReport(pod.uid, "default", "web", qos, Usage(300), pod.tier, cpu_pressure_percent=40)
-    assert remedy in list(about_usage(pod, status(pods=(report,))))[-1].remedy
+    assert remedy in list(about_usage(pod, status(packed_pods=pack_pods([report]))))[-1].remedy
 
 
 def test_each_remedy_is_for_a_reason_that_is_really_given():
@@ -134,7 +135,7 @@ def test_a_suppressed_pod_is_told_its_share_and_who_asked():
         pod.uid, "default", "etl", "BE", Usage(300), pod.tier, 300, 90, ThrottleCause.SUPPRESSED
     )
     suppression = SuppressionReport("cfsQuota", "CPUOverThreshold", 900, 65, "shop/web")
-    _, finding = about_usage(pod, status(pods=(report,), suppression=suppression))
+    _, finding = about_usage(pod, status(packed_pods=pack_pods([report]), suppression=suppression))
     assert finding.message == (
         "It was throttled in 90% of its periods, at its share of 0.3 CPU. BE pods are held to 0.9 CPU "
         "between them, to keep the node under 65% as shop/web asks (CPUOverThreshold)"

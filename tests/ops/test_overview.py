@@ -16,7 +16,7 @@ from app.settings import Settings
 from app.status_page import NODES_PER_PAGE, StatusPage, View
 from sublet.capacity.book import Book
 from sublet.capacity.inputs import Inputs, Report
-from sublet.model.report import EvictionReport, NodeStatus, NodeUsage, Phase, Usage
+from sublet.model.report import EvictionReport, NodeUsage, Phase, ReportStatus, Usage
 from sublet.operations.status.overview import Order, Overview
 from sublet.operations.status.timeline import Timeline, Track
 from tests.support.builders import make_node, make_state
@@ -24,7 +24,7 @@ from tests.support.builders import make_node, make_state
 
 def report(book, node, now, production=0, batch=0, **status):
     usage = NodeUsage(production=Usage(production), batch=Usage(batch))
-    status = NodeStatus(datetime.fromtimestamp(now, UTC), Phase.ENFORCING, usage, **status)
+    status = ReportStatus(datetime.fromtimestamp(now, UTC), Phase.ENFORCING, usage, **status)
     book.inputs.reports.put(node, Report.of(node, status))
 
 

@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from sublet.cluster.capacity import PUBLISHED_ANNOTATION
 from sublet.model.colocation_profiles import PROFILE_API_VERSION
-from sublet.model.names import NAMESPACE, SCHEDULER
+from sublet.model.names import NAMESPACE, PUBLISHED_ANNOTATION, SCHEDULER
 from sublet.model.tiers import BATCH_CPU, TIER_LABEL, Tier
 from tests.ops.stage import Stage, finishing_deletions, report_manifest
 from tests.support.builders import container, deployment_manifest, node_manifest, pod_manifest

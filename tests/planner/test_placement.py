@@ -4,7 +4,7 @@ import pytest
 
 from extender.interference import InterferenceAdvisor
 from sublet.model.objective import Sensitivity
-from sublet.model.report import NodeStatus, NodeUsage, Phase, Usage
+from sublet.model.report import NodeUsage, Phase, ReportStatus, Usage
 from sublet.model.store import Store
 from sublet.planner.online.utilisation import NodeUtilisation
 from tests.planner.test_control import stored_objective
@@ -28,7 +28,7 @@ def utilisation(state):
     for name, (cpu, memory) in (USE | {"stale": (0, 0)}).items():
         at = datetime.fromtimestamp(NOW - 600 * (name == "stale"), UTC)
         utilisation.record(
-            name, NodeStatus(at, Phase.ENFORCING, NodeUsage(batch=Usage(cpu * 1000, memory * 1000)))
+            name, ReportStatus(at, Phase.ENFORCING, NodeUsage(batch=Usage(cpu * 1000, memory * 1000)))
         )
     return utilisation
 

@@ -4,7 +4,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from sublet.cluster.admission import Secret
+from sublet.cluster.secrets import Secret
 from sublet.model.errors import SubletError
 from sublet.model.store import Store
 from sublet.model.tiers import Tier

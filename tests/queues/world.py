@@ -18,7 +18,7 @@ from sublet.queues.sources import Sources
 from sublet.queues.sweep import Removal, sweep
 from sublet.queues.tickets import GATE, USER_INFO, YUNIKORN, is_queued
 from sublet.queues.views import place_of
-from tests.support.builders import make_node, make_pod, make_state
+from tests.support.builders import bound_on, make_node, make_pod, make_state
 
 
 def queue(name, *children, guaranteed=None, max=None, **fields):
@@ -177,7 +177,7 @@ class World:
                 self.pods.put(pod.key, replace(pod, unschedulable=node is None, **bound))
 
     def _fits(self, pod, node):
-        bound = self.state.bound_on(node.name)
+        bound = bound_on(self.state, node.name)
         return pod.constraints.allows(node) and all(
             bound.get(name, 0) + value <= node.allocatable.get(name, 0)
             for name, value in pod.requests.items()

@@ -98,3 +98,8 @@ def make_state(nodes=(), pods=()):
     for pod in pods:
         state.pods.put(pod.key, pod)
     return state
+
+
+def bound_on(state, node):
+    """The node's ledgers, by resource."""
+    return {name: int(column[state.row_of(node)]) for name, column in state.bound.items()}

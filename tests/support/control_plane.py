@@ -122,6 +122,7 @@ class ControlPlane(contextlib.ExitStack):
             f"--token-auth-file={self.directory}/tokens.csv",
             "--authorization-mode=RBAC",
             "--allow-privileged=true",
+            "--enable-aggregator-routing=true",  # or a webhook's Service is looked up in the host's DNS
             *self._api_server_flags,
         )
         wait_until(

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from sublet.capacity.breakdown import Breakdown
 from sublet.capacity.standing import Standing
 from sublet.capacity.survey import FIGURES
-from sublet.cluster.capacity import PUBLISHED_ANNOTATION
 from sublet.cluster.inspection import FieldManager, ManagedNode
 from sublet.model.durations import format_duration
-from sublet.model.names import NAMESPACE, SERVICE
+from sublet.model.names import EXCLUDE_LABEL, NAMESPACE, PUBLISHED_ANNOTATION, SERVICE
 from sublet.model.pods import Pod
-from sublet.model.report import EXCLUDE_LABEL, NodeStatus, Phase, Support
+from sublet.model.report import Phase, ReportStatus, Support
 from sublet.operations.doctor.service import outage_level
 from sublet.operations.findings import Finding, Level
 from sublet.operations.phrases import cores, counted, cpu_and_memory, name_some
@@ -55,7 +54,7 @@ def about_agents(
         yield Finding("agents", Level.WARNING, "No ready Linux node is there to run one", "add a node")
 
 
-def about_kernels(reports: Mapping[str, NodeStatus]) -> Iterator[Finding]:
+def about_kernels(reports: Mapping[str, ReportStatus]) -> Iterator[Finding]:
     hosts, problems = defaultdict(list), defaultdict(list)
     for node, status in reports.items():
         if status.phase is Phase.RESTORED:  # the node is excluded, which is the remedy below

@@ -5,13 +5,13 @@ from typing import Any
 
 from sublet.capacity.breakdown import Breakdown
 from sublet.model.errors import SubletError
+from sublet.model.names import RESTORE_ANNOTATION
 from sublet.model.objects import ConfigMap
 from sublet.model.policy.burst import BURST
 from sublet.model.policy.colocation import COLOCATION
 from sublet.model.policy.qos import QOS
 from sublet.model.policy.sections import Section
 from sublet.model.policy.thresholds import THRESHOLDS
-from sublet.model.report import RESTORE_ANNOTATION
 from sublet.operations.findings import Finding, Level
 from sublet.queues.config import CONFIG_KEY
 from sublet.queues.parser import parse_config

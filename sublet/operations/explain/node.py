@@ -9,13 +9,14 @@ from msgspec import Struct
 
 from sublet.capacity.breakdown import Breakdown, break_down
 from sublet.capacity.inputs import Inputs
-from sublet.capacity.offers import Limit
+from sublet.capacity.offers import LimitingTerm
 from sublet.capacity.standing import Standing
 from sublet.model.durations import format_duration
+from sublet.model.names import EXCLUDE_LABEL, RESTORE_ANNOTATION
 from sublet.model.pods import Pod
 from sublet.model.policy.colocation import ColocationPolicy, for_node
 from sublet.model.quantity import approximate_bytes
-from sublet.model.report import EXCLUDE_LABEL, RESTORE_ANNOTATION, NodeStatus, SuppressionReport, Usage
+from sublet.model.report import ReportStatus, SuppressionReport, Usage
 from sublet.model.tiers import QoS
 from sublet.operations.findings import Finding, Level
 from sublet.operations.phrases import cores, cpu_and_memory, elapsed
@@ -24,17 +25,20 @@ from sublet.operations.totals import NodeTotals, totals_of
 AGENT_LOG = "see its log: kubectl -n sublet-system logs POD, with the sublet-agent pod of that node"
 
 _LIMITS = {
-    Limit.UNUSED: (
+    LimitingTerm.UNUSED: (
         "what production leaves unused",
         "it grows as history builds up; a higher risk or midUnallocatedPercent also raises it",
     ),
-    Limit.STATIC: ("the static share", "raise midStaticCPUReservedPercent or midStaticMemoryReservedPercent"),
-    Limit.IDLE: (
+    LimitingTerm.STATIC: (
+        "the static share",
+        "raise midStaticCPUReservedPercent or midStaticMemoryReservedPercent",
+    ),
+    LimitingTerm.IDLE: (
         "what is idle after Mid's claim",
         "cap Mid (midCPUThresholdPercent and so on) to leave more",
     ),
-    Limit.CAP: ("the policy's cap", "raise the tier's CPUThresholdPercent or MemoryThresholdPercent"),
-    Limit.CEILING: (
+    LimitingTerm.CAP: ("the policy's cap", "raise the tier's CPUThresholdPercent or MemoryThresholdPercent"),
+    LimitingTerm.CEILING: (
         "the room under the eviction ceiling",
         "see the watermarks in resource-threshold-config, or lower batchMemoryReservedPercent",
     ),
@@ -88,7 +92,7 @@ class NodeExplanation(Struct, frozen=True, rename="camel"):
     findings: list[Finding]
 
 
-def explain_offers(inputs: Inputs, name: str, status: NodeStatus | None, now: float) -> NodeExplanation:
+def explain_offers(inputs: Inputs, name: str, status: ReportStatus | None, now: float) -> NodeExplanation:
     node = inputs.state.nodes[name]
     (breakdown,) = break_down(inputs, [node], now)
     policy = for_node(inputs.colocation.scoped, node)
@@ -108,7 +112,7 @@ def explain_offers(inputs: Inputs, name: str, status: NodeStatus | None, now: fl
     )
 
 
-def _ls_pods(pods: Iterable[Pod], status: NodeStatus) -> list[LsPod]:
+def _ls_pods(pods: Iterable[Pod], status: ReportStatus) -> list[LsPod]:
     """The busiest first."""
     by_uid = {pod.uid: pod for pod in pods if pod.qos is not QoS.BE}
     return [
@@ -125,7 +129,7 @@ def _ls_pods(pods: Iterable[Pod], status: NodeStatus) -> list[LsPod]:
 
 
 def standing_finding(
-    breakdown: Breakdown, status: NodeStatus | None, policy: ColocationPolicy, now: float
+    breakdown: Breakdown, status: ReportStatus | None, policy: ColocationPolicy, now: float
 ) -> Finding:
     load = load_message(breakdown)
     age = elapsed(status.sampled_at.timestamp(), now) if status else ""
@@ -211,7 +215,7 @@ def _about_offers(breakdown: Breakdown, policy: ColocationPolicy) -> Iterator[Fi
         )
 
 
-def _about_agent(status: NodeStatus, now: float) -> Iterator[Finding]:
+def _about_agent(status: ReportStatus, now: float) -> Iterator[Finding]:
     if suppression := status.suppression:
         yield Finding(
             "suppression", Level.WARNING, suppression_message(suppression), reason=suppression.reason

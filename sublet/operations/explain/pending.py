@@ -11,7 +11,7 @@ from sublet.model.nodes import Node
 from sublet.model.pods import Pod
 from sublet.model.policy.colocation import for_node
 from sublet.model.reasons import Reason
-from sublet.model.report import NodeStatus, Usage
+from sublet.model.report import ReportStatus, Usage
 from sublet.model.tiers import RESOURCES, Tier
 from sublet.operations.explain.node import load_message, standing_finding
 from sublet.operations.findings import Finding, Level
@@ -45,7 +45,7 @@ def roomiest(pod: Pod, nodes: Iterable[Node], same_tier: Iterable[Pod]) -> list[
 
 
 def about_room(
-    pod: Pod, nodes_in_all: int, inputs: Inputs, reports: Mapping[str, NodeStatus], judge: Judge, now: float
+    pod: Pod, nodes_in_all: int, inputs: Inputs, reports: Mapping[str, ReportStatus], judge: Judge, now: float
 ) -> Iterator[Finding]:
     """`inputs` holds the `roomiest` nodes."""
     nodes = list(inputs.state.nodes.values())

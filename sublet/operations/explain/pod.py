@@ -10,7 +10,7 @@ from sublet.model.objects import PodObject, Requirements
 from sublet.model.pods import Pod
 from sublet.model.pressure import PressureReason
 from sublet.model.record import AdmissionRecord, read_record
-from sublet.model.report import EvictionReport, NodeStatus, PodReport, ThrottleCause
+from sublet.model.report import EvictionReport, PodReport, ReportStatus, ThrottleCause
 from sublet.model.tiers import QOS_LABEL, RESOURCES, TIER_LABEL, TRANSLATED_TIERS, JoinedBy, QoS, tier_of
 from sublet.operations.explain.node import suppression_message
 from sublet.operations.findings import Finding, Level
@@ -142,7 +142,7 @@ def about_scheduling(pod: Pod, written: PodObject, now: float) -> Finding:
     return Finding("pending", Level.WARNING, message, remedy)
 
 
-def about_usage(pod: Pod, status: NodeStatus) -> Iterator[Finding]:
+def about_usage(pod: Pod, status: ReportStatus) -> Iterator[Finding]:
     report = next((each for each in status.pods if each.uid == pod.uid), None)
     if report is None:
         cause = (
@@ -156,7 +156,7 @@ def about_usage(pod: Pod, status: NodeStatus) -> Iterator[Finding]:
     yield from _about_throttling(pod, report, status)
 
 
-def _about_throttling(pod: Pod, report: PodReport, status: NodeStatus) -> Iterator[Finding]:
+def _about_throttling(pod: Pod, report: PodReport, status: ReportStatus) -> Iterator[Finding]:
     limit = f" of {cores(report.cpu_limit_milli)} CPU" if report.cpu_limit_milli else ""
     throttled = f"It was throttled in {report.throttled_percent}% of its periods"
     if report.throttle_cause is ThrottleCause.SUPPRESSED:

@@ -14,8 +14,8 @@ from sublet.cluster.inspection import (
     list_pod_events,
     list_reports,
 )
-from sublet.cluster.mirror import read_state
 from sublet.cluster.reports import read_report
+from sublet.cluster.state import read_state
 from sublet.model.durations import format_duration
 from sublet.model.errors import quoted
 from sublet.model.pods import Pod, read_pod

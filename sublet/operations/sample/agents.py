@@ -13,13 +13,14 @@ from sublet.model.policy.thresholds import Thresholds
 from sublet.model.pressure import Load, Pressure, TierPod, assess, plan_evictions
 from sublet.model.report import (
     EvictionReport,
-    NodeStatus,
     NodeUsage,
     Phase,
     PodReport,
     PodSample,
+    ReportStatus,
     Sample,
     Usage,
+    pack_pods,
 )
 from sublet.model.tiers import QoS, Tier
 from sublet.operations.sample.layout import APPS, CACHE, CORES, GIB
@@ -44,20 +45,20 @@ class SampleAgent:
         thresholds: Thresholds,
         now: float,
         seconds: float,
-    ) -> NodeStatus:
+    ) -> ReportStatus:
         samples = self._measure(pods, now)
         used = {tier: sum((s.usage for s in samples if s.pod.tier is tier), Usage()) for tier in Tier}
         usage = NodeUsage(_SYSTEM, used[Tier.PROD], mid_ls=used[Tier.MID], batch=used[Tier.BATCH])
         self._recorder.observe(Sample(now, seconds, usage, samples), policy)
         self._evict(samples, usage.total, thresholds, now)
         is_cooling = now < self._cooling_until
-        return NodeStatus(
+        return ReportStatus(
             sampled_at=datetime.fromtimestamp(now, UTC),
             phase=Phase.ENFORCING,
             usage=usage,
             hot=self._pressure.reasons,
             cooling_until=datetime.fromtimestamp(self._cooling_until, UTC) if is_cooling else None,
-            pods=tuple(
+            packed_pods=pack_pods(
                 PodReport(s.pod.uid, s.pod.namespace, s.pod.name, s.pod.qos, s.usage, s.pod.tier)
                 for s in samples
             ),

@@ -11,7 +11,7 @@ from sublet.capacity.book import Book
 from sublet.capacity.forecast.arrays import Floats, Rows
 from sublet.capacity.inputs import Report
 from sublet.capacity.standing import FIRST_CLOSED, STANDINGS, Standing
-from sublet.capacity.survey import BATCH, MID, ledgers
+from sublet.capacity.survey import BATCH, MID, published_and_bound
 from sublet.cluster.events import Subject
 from sublet.model.nodes import Node
 from sublet.model.tiers import CPU, MEMORY, Tier
@@ -70,7 +70,7 @@ class Overview:
         rows = np.flatnonzero(state.exists[: len(columns.standing)])
         fresh = np.isfinite(columns.stale_at).astype(float)
         used = np.tensordot(fresh[: len(self._used)], self._used[: len(fresh)], 1)
-        published, bound = (ledger.sum(axis=0) for ledger in ledgers(state, rows))
+        published, bound = (ledger.sum(axis=0) for ledger in published_and_bound(state, rows))
         counts = np.bincount(columns.standing[rows], minlength=len(STANDINGS)).tolist()
         return Gain(
             standings={standing: count for standing, count in zip(STANDINGS, counts, strict=True) if count},
@@ -107,7 +107,7 @@ class Overview:
 
     def _shares(self, rows: Rows) -> Shares:
         """Each track as a share of the node's capacity: (rows, Track, 2)."""
-        columns, published = self._book.columns, ledgers(self._state, rows)[0]
+        columns, published = self._book.columns, published_and_bound(self._state, rows)[0]
         amounts = np.empty((len(rows), len(Track), 2), np.float32)
         amounts[:, : len(Tier)] = self._used.take(rows, axis=0)
         amounts[:, Track.FORECAST] = columns.forecast[rows]

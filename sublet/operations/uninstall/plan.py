@@ -8,7 +8,7 @@ from msgspec import Struct
 from sublet.cluster.installation import Part
 from sublet.model.names import ADMISSION_ANNOTATION, DEFAULT_SCHEDULER, SCHEDULER, SCHEDULER_NAMES
 from sublet.model.pods import Pod
-from sublet.model.tiers import TIER_OF_RESOURCE, Tier
+from sublet.model.tiers import Tier
 from sublet.operations.phrases import name_some
 from sublet.queues.tickets import GATE
 
@@ -36,12 +36,12 @@ def needs_sublet(pod: Pod, nodes: Collection[str]) -> bool:
     What replaces it is not translated: it makes an ordinary reservation, whatever tier it still names.
     """
     admitted = not pod.is_production and ADMISSION_ANNOTATION in pod.annotations
-    return admitted or (pod.node in nodes and _asks_for_tier_resources(pod))
+    return admitted or (pod.node in nodes and pod.asks_for_tier_resources)
 
 
 def _must_leave(pod: Pod, nodes: Collection[str]) -> bool:
     """Also the pending pods that their authors tied to us. Their replacements would be no better."""
-    tied = pod.scheduler == SCHEDULER or (bool(nodes) and _asks_for_tier_resources(pod))
+    tied = pod.scheduler == SCHEDULER or (bool(nodes) and pod.asks_for_tier_resources)
     return needs_sublet(pod, nodes) or (tied and not pod.node)
 
 
@@ -84,12 +84,8 @@ def plan_uninstall(
 
 
 def _why_stranded(pod: Pod) -> str:
-    if _asks_for_tier_resources(pod):
+    if pod.asks_for_tier_resources:
         return "it asks for a tier's resources by name; ask for cpu and memory"
     if pod.scheduler in SCHEDULER_NAMES:
         return f"it names the scheduler {pod.scheduler}; use {DEFAULT_SCHEDULER}, unless you run that one"
     return ""
-
-
-def _asks_for_tier_resources(pod: Pod) -> bool:
-    return not TIER_OF_RESOURCE.keys().isdisjoint(pod.requests)

@@ -8,15 +8,15 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from sublet.capacity.survey import FIGURES
 from sublet.cluster import installation
 from sublet.cluster.api import Api
-from sublet.cluster.capacity import PUBLISHED_ANNOTATION, publish_figures
+from sublet.cluster.capacity import publish_figures
 from sublet.cluster.errors import NotFound
-from sublet.cluster.eviction import Eviction, delete_pod, evict
+from sublet.cluster.eviction import Outcome, delete_pod, evict
 from sublet.cluster.inspection import list_nodes, list_reports, list_templates, watch_unfinished_pods
 from sublet.cluster.installation import AGENT, APP_LABEL, DAEMON_SET, DEPLOYMENT, OUR_NAMESPACE, Part
 from sublet.cluster.loops import Loops
-from sublet.cluster.queues import remove_gate
+from sublet.cluster.pods import remove_gate
 from sublet.model.errors import SubletError
-from sublet.model.names import NAMESPACE, SERVICE
+from sublet.model.names import NAMESPACE, PUBLISHED_ANNOTATION, SERVICE
 from sublet.model.pods import Pod
 from sublet.model.report import Phase
 from sublet.model.store import Store
@@ -111,7 +111,7 @@ class Uninstaller:
         return [p for p in self._pods.values() if p.namespace == NAMESPACE and p.labels.get(APP_LABEL) == app]
 
     async def _drain(
-        self, listed: set[str], nodes: set[str], remove: Callable[[Api, Pod], Awaitable[Eviction]]
+        self, listed: set[str], nodes: set[str], remove: Callable[[Api, Pod], Awaitable[Outcome]]
     ) -> Obstacles:
         leaving = {p.uid: p for p in self._pods.values() if p.uid in listed or needs_sublet(p, nodes)}
         gated = [pod for pod in self._pods.values() if GATE in pod.gates and pod.uid not in leaving]
@@ -121,7 +121,7 @@ class Uninstaller:
         return {pod.key: "still terminating" for pod in leaving.values()} | {
             pod.key: "held by its disruption budget"
             for pod, outcome in zip(asked, outcomes, strict=True)
-            if outcome is Eviction.BLOCKED
+            if outcome is Outcome.BLOCKED
         }
 
     async def _ungate(self, pod: Pod) -> None:

@@ -12,8 +12,8 @@ from sublet.cluster.api import Api
 from sublet.cluster.errors import ApiError
 from sublet.cluster.events import Events, Subject
 from sublet.cluster.objectives import autoscaled_deployments, find_deployment, scale_deployment, write_status
-from sublet.model.names import NAMESPACE
-from sublet.model.objective import API_VERSION, KIND, Deployment, LatencyObjective, MicroserviceSpec, Mode
+from sublet.model.names import API_VERSION, NAMESPACE
+from sublet.model.objective import KIND, Deployment, LatencyObjective, MicroserviceSpec, Mode
 from sublet.model.policy.sections import CONFIG_MAP, LivePolicy
 from sublet.model.store import Store
 from sublet.planner.online.control import Decision, PlanReason, ScaleTarget, corrections_of, decide

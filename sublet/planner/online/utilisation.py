@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from sublet.model.report import NodeStatus
+from sublet.model.report import ReportStatus
 from sublet.model.state import ClusterState, Rows
 from sublet.model.tiers import CPU, MEMORY
 from sublet.planner.arrays import Floats
@@ -17,7 +17,7 @@ class NodeUtilisation:
         self._state = state
         self._cpu, self._memory, self._sampled_at = np.zeros((3, 0))  # by row
 
-    def record(self, name: str, status: NodeStatus | None) -> None:
+    def record(self, name: str, status: ReportStatus | None) -> None:
         """Call this when a report changes, and when a node does: it may have taken over another's row."""
         node, row = self._state.nodes.get(name), self._state.row_of(name)
         if node is None:

@@ -24,7 +24,7 @@ _EAGER_WAKES = 20
 _PATIENT_SECONDS = 60
 
 
-class SecondChances:
+class Waker:
     def __init__(
         self, state: ClusterState, extender: Extender, wake: Callable[[Pod], Awaitable[None]]
     ) -> None:
@@ -32,7 +32,7 @@ class SecondChances:
         self._wakes: dict[str, tuple[int, float]] = {}  # by pod: how many, and when the last was
         state.pods.listen(self._pod_changed)
 
-    async def give(self) -> None:
+    async def wake_those_that_fit(self) -> None:
         """Pods take turns: one that has been looked at goes to the back."""
         waiting, pacer, woken = self._extender.turned_away, Pacer(), 0
         # A pod that the watch has not brought yet keeps its place.

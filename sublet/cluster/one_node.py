@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from sublet.cluster.api import Api, path_of
-from sublet.cluster.watch import Watch
+from sublet.cluster.watch import Watch, watch_one
 from sublet.model.objects import NodeObject, PodObject
 from sublet.model.store import Store
 
@@ -12,8 +12,7 @@ T = TypeVar("T")
 
 
 def watch_node(api: Api, name: str, store: Store[T], read: Callable[[NodeObject], T]) -> Watch[T]:
-    query = {"fieldSelector": f"metadata.name={name}"}
-    return Watch(api, path_of("v1", "nodes"), NodeObject, store, read, query=query)
+    return watch_one(api, path_of("v1", "nodes", name), NodeObject, store, read)
 
 
 def watch_pods_on(api: Api, node: str, store: Store[T], read: Callable[[PodObject], T]) -> Watch[T]:

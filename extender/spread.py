@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from extender.advice import Advisor, Scores
+from extender.advisor import Advisor, Scores
 from sublet.model.nodes import Node
 from sublet.model.pods import Pod
 from sublet.model.state import UNKNOWN_ROW, ClusterState, Rows
@@ -12,7 +12,7 @@ _ZONE_SHARE = 0.3  # of the score; a node of its own matters more than an even z
 _COLUMNS_KEPT = 64
 
 
-class Replicas(Advisor):
+class SpreadAdvisor(Advisor):
     weight = 3.0
 
     def __init__(self, state: ClusterState) -> None:

@@ -1,6 +1,6 @@
 """What an extender knows beyond the ledgers. Each source of knowledge is one advisor."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from sublet.model.state import Rows
 
 Mask = NDArray[np.bool_]
 Scores = NDArray[np.float64]
+Victims = Sequence[Sequence[Pod]]  # by candidate
 
 
 class Advisor:
@@ -21,9 +22,10 @@ class Advisor:
 
     weight = 1.0
 
-    def refusals(self, pod: Pod, rows: Rows) -> Iterable[tuple[Reason, Mask]]:
+    def refusals(self, pod: Pod, rows: Rows, victims: Victims = ()) -> Iterable[tuple[Reason, Mask]]:
         """Which candidates must not take this tier pod. Never asked about a production pod.
 
+        In a preemption, each candidate is judged as it would be once its `victims` had gone.
         The scheduler shows the reason as it stands: with live numbers in it, each attempt would be a write.
         """
         return ()
