@@ -96,7 +96,7 @@ def _from_file(file: Path | None) -> Samples:
         from sublet.capacity.replay.files import columns_of, read_samples, samples_of
         from sublet.capacity.replay.generated import generated_table
     except ModuleNotFoundError as error:
-        raise SubletError(f"replaying a file needs {error.name}; run `pip install pyarrow`") from error
+        raise SubletError("FILE and --sample need pyarrow; run `pip install pyarrow`") from error
     return samples_of(columns_of(generated_table())) if file is None else read_samples(file)
 
 
