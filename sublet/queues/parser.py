@@ -43,7 +43,9 @@ _MISSPELT = {CPU: VCORE, "vcores": VCORE} | {name.partition("/")[2]: name for na
 def parse_config(content: str | bytes, source: str = CONFIG_KEY) -> Config:
     """Read a `queues.yaml`, or a ConfigMap that holds one. Any fault rejects the whole file."""
     document = parse_document(content, source)
-    if isinstance(document, dict) and document.get("kind") == "ConfigMap":
+    if isinstance(document, dict) and "kind" in document:
+        if (kind := document["kind"]) != "ConfigMap":
+            raise ConfigError(source, f"its kind is {quoted(kind)}; give a ConfigMap, or a bare {CONFIG_KEY}")
         data = Fields(document, source).section("data")
         document = parse_document(data.text(CONFIG_KEY), data.at(CONFIG_KEY))
     try:

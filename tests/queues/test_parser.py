@@ -185,3 +185,8 @@ def test_the_command_checks_a_file_with_no_cluster():
     assert (good.returncode, bad.returncode) == (0, 2)
     assert "│  └─ research" in good.stdout
     assert "queue root.a: its guarantee" in bad.stderr
+
+
+def test_a_manifest_of_another_kind_is_named_as_the_fault():
+    with pytest.raises(SubletError, match="its kind is 'configmap'; give a ConfigMap"):
+        parse_config("{apiVersion: v1, kind: configmap, data: {}}")
