@@ -59,7 +59,7 @@ async def soak(plane, settings, minutes, stop_churn):
                 print(f"{minutes * step / 10:5.1f} min: {memory_mib(os.getpid()):.1f} MiB", flush=True)
             stop_churn()
             fresh = await read_state(api)
-            with contextlib.suppress(AssertionError):  # the watch may be a moment behind the listing
+            with contextlib.suppress(AssertionError):  # the watch and the listing may be a moment apart
                 await eventually(lambda: len(service.state.pods) == len(fresh.pods), seconds=10)
             drifted = sum(bound_on(service.state, node) != bound_on(fresh, node) for node in fresh.nodes)
             print(

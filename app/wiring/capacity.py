@@ -4,10 +4,8 @@
 """
 
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from functools import partial
-
-from msgspec.structs import replace
 
 from app.service import Service
 from extender.load import LoadAdvisor
@@ -22,8 +20,7 @@ from sublet.capacity.publisher import Publisher, Write
 from sublet.cluster.api import Api
 from sublet.cluster.capacity import publish_figures, save_calibration, save_profile_set
 from sublet.cluster.loops import Loop, every
-from sublet.model.history import ProfileSet
-from sublet.model.outlook import Calibration
+from sublet.operations.sample.writes import InMemoryWrites
 
 Clock = Callable[[], float]
 
@@ -72,22 +69,10 @@ def _wire_to_cluster(service: Service, api: Api, book: Book, clock: Clock) -> No
 
 
 def _wire_in_memory(service: Service, book: Book, clock: Clock) -> None:
-    """The demo has no API server to echo a write, so each goes straight to its store."""
-    nodes, inputs = service.state.nodes, book.inputs
-
-    async def write(name: str, figures: Mapping[str, int | None]) -> None:
-        node, values = nodes[name], {resource: figure or 0 for resource, figure in figures.items()}
-        capacity, allocatable = {**node.capacity, **values}, {**node.allocatable, **values}
-        nodes.put(name, replace(node, capacity=capacity, allocatable=allocatable))
-
-    async def keep_profiles(name: str, workloads: list[str], profiles: bytes) -> None:
-        inputs.profile_sets.put(name, ProfileSet(workloads=workloads, profiles=profiles))
-
-    async def keep_calibration(name: str, calibration: Calibration) -> None:
-        inputs.calibrations.put(name, calibration)
-
-    service.after_sync("publish offers", _ticking(0.5, Publisher(book, write, service.events).publish, clock))
-    for name, loop in _keepers(book, keep_profiles, keep_calibration, clock):
+    writes = InMemoryWrites(book.inputs)
+    publisher = Publisher(book, writes.publish_figures, service.events)
+    service.after_sync("publish offers", _ticking(0.5, publisher.publish, clock))
+    for name, loop in _keepers(book, writes.save_profile_set, writes.save_calibration, clock):
         service.after_sync(name, loop)
 
 

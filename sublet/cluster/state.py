@@ -20,7 +20,7 @@ def state_watches(api: Api, state: ClusterState) -> list[Watch[Any]]:
 
 
 async def read_state(api: Api) -> ClusterState:
-    """The cluster now, for a command that looks once."""
+    """The cluster as the API server's cache has it, for a command that looks once."""
     state = ClusterState()
-    await asyncio.gather(*(watch.list_once() for watch in state_watches(api, state)))
+    await asyncio.gather(*(watch.list_once(cached=True) for watch in state_watches(api, state)))
     return state
