@@ -60,13 +60,9 @@ def start_fixed_patch(plane, service):
 def register(plane, hooks, client):
     """Under another name, which the service leaves alone."""
     plane.kube.delete(MUTATING)
-    plane.kube.create(
-        {
-            "apiVersion": "admissionregistration.k8s.io/v1",
-            "kind": "MutatingWebhookConfiguration",
-            "metadata": {"name": "fixed"},
-            "webhooks": [hook | {"clientConfig": client} for hook in hooks],
-        }
+    hooks = [hook | {"clientConfig": client} for hook in hooks]
+    plane.kube.request(
+        "POST", MUTATING.rpartition("/")[0], {"metadata": {"name": "fixed"}, "webhooks": hooks}
     )
     wait_until(lambda: not uvloop.run(create(plane, f"probe-{time.time_ns()}", 1, 1))[1])
 
