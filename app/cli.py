@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import io
+import os
 import sys
 from typing import Any
 
@@ -65,6 +66,8 @@ def _sublet(
 
 
 def main() -> None:
+    # numpy would start a spinning thread for each of the host's CPUs, and our arrays are too small to gain.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a name that the locale cannot spell must not end a command
     try:

@@ -37,7 +37,6 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
-            - {name: OPENBLAS_NUM_THREADS, value: "1"} # numpy would start one for each of the host's CPUs
           ports:
             - {name: metrics, containerPort: 9180}
           # No CPU limit: a throttled agent would be late exactly when the node is busy.

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import sys
 from asyncio.subprocess import PIPE, Process
 
@@ -28,7 +27,6 @@ class PlanningProcess:
                 stdin=PIPE,
                 stdout=PIPE,
                 limit=_LONGEST_ANSWER_BYTES,
-                env=os.environ | {"OMP_NUM_THREADS": "1"},
             )
         requests, answers = self._process.stdin, self._process.stdout
         assert requests and answers
