@@ -3,9 +3,11 @@
 import argparse
 import itertools
 import statistics
+import sys
 import time
 from collections import Counter, defaultdict
 
+import httpx
 import msgspec
 
 from benchmarks import baselines
@@ -34,7 +36,8 @@ class Placed(msgspec.Struct):
             node_name: str
             affinity: dict | None = None
 
-        class Metadata(msgspec.Struct):
+        class Metadata(msgspec.Struct, rename="camel"):
+            resource_version: str
             labels: dict[str, str]
 
         spec: Spec
@@ -58,13 +61,18 @@ def run(plane, namespace, count, arm, url):
     """The rate between the first and the last tenth, and the pods as they were bound."""
     plane.kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
     seed(plane, pending(namespace, count, arm))
-    last = f"metadata.name={namespace}-{count - 1:05}"
-    wait_until(lambda: plane.kube.pods(namespace, fieldSelector=last), "the API server's cache", timeout=600)
     path = f"/api/v1/namespaces/{namespace}/pods"
-    version = plane.kube.get(path, limit=1)["metadata"]["resourceVersion"]
+    last = {"fieldSelector": f"metadata.name={namespace}-{count - 1:05}", "resourceVersion": "0"}
+    cached = wait_until(lambda: (found := plane.kube.get(path, **last))["items"] and found, timeout=600)
+    version = cached["metadata"]["resourceVersion"]
     changes = {"leaderElection": {"leaderElect": False}, "clientConnection": {"qps": 5000, "burst": 5000}}
     scheduler = plane.start_tier_scheduler(url or "", **changes, **({} if url else {"extenders": []}))
-    times, pods = zip(*itertools.islice(bindings(plane, path, version), count), strict=True)
+    try:
+        times, pods = zip(*itertools.islice(bindings(plane, path, version), count), strict=True)
+    except httpx.ReadTimeout:
+        unbound = plane.kube.pods(namespace, fieldSelector="spec.nodeName=")
+        statuses = [pod["status"] for pod in unbound[:3]]
+        sys.exit(f"{arm}: {len(unbound)} pods were not bound: {statuses}\n{scheduler.output()[-3000:]}")
     scheduler.kill()
     drop_pods(plane, namespace)
     tenth = count // 10
@@ -72,12 +80,16 @@ def run(plane, namespace, count, arm, url):
 
 
 def bindings(plane, path, version):
-    """Each pod as it is bound, and when."""
-    query = {"watch": "true", "resourceVersion": version}
-    with plane.kube.http.stream("GET", path, params=query, timeout=300) as watch:
-        for line in watch.iter_lines():
-            if '"nodeName"' in line:
-                yield time.perf_counter(), msgspec.json.decode(line, type=Placed).object
+    """Each pod as it is bound, and when. The API server ends a watch that falls behind, so it is resumed."""
+    while True:
+        query = {"watch": "true", "resourceVersion": version}
+        with plane.kube.http.stream("GET", path, params=query, timeout=90) as watch:
+            for line in watch.raise_for_status().iter_lines():
+                assert not line.startswith('{"type":"ERROR"'), line
+                if '"nodeName"' in line:
+                    pod = msgspec.json.decode(line, type=Placed).object
+                    version = pod.metadata.resource_version
+                    yield time.perf_counter(), pod
 
 
 def quality(cluster, pods):
@@ -106,6 +118,7 @@ def main():
             urls = {NONE: None, SUBLET: service.url, UNLISTED: service.url, PLAIN: plain_url}
             for number, (arm, url) in enumerate(list(urls.items()) * options.rounds):
                 rate, pods = run(plane, f"run-{number}", options.pods, arm, url)
+                print(f"{arm}: {rate:.0f} pods/s", flush=True)
                 rates[arm].append(rate)
                 qualities[arm] = quality(cluster, pods)
     mean = {arm: statistics.mean(each) for arm, each in rates.items()}

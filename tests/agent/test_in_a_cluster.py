@@ -70,7 +70,7 @@ def test_a_pod_is_limited_measured_and_reported(installed, agent, host):
 
     wait_until(lambda: host.read(host.cgroup(etl, "app"), "cpu.max") == "200000 100000")
     wait_until(lambda: agent.report()["usage"].get("batch") == {"memoryBytes": GIB // 2})
-    report = wait_until(lambda: "pods" in (report := agent.report()) and report)
+    report = wait_until(lambda: (report := agent.report())["pods"] != "[]" and report)
     assert (report["phase"], report["host"]) == ("Enforcing", "cgroup v2, cgroupfs")
     assert report["usage"]["system"] == {"memoryBytes": GIB // 2}
     first = json.loads(report["pods"])[0]
