@@ -37,7 +37,6 @@ class Rig(contextlib.ExitStack):
             self.agent = AgentProcess(self.plane, self.host, "node")
             own = self.agent.place(resident("agent", cpu="100m", memory="128Mi"))  # as the DaemonSet asks
             self.agent_cgroup = self.host.cgroup(own, "app")
-            self.agent.env["OPENBLAS_NUM_THREADS"] = "1"
             self.enter_context(self.agent).wait_ready()
             self.host.adopt(self.agent_cgroup, self.agent.pid)
             on_failure.pop_all()

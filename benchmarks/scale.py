@@ -50,13 +50,12 @@ def keep_busy(plane, service):
         time.sleep(1)
 
 
-def report_latency(title, service, names, seconds):
+def report_latency(title, service, names, is_over):
     probe, taken = Probe(service.url), {"/filter": [], "/mutate": []}
     bodies = [{"/filter": candidates(n, names), "/mutate": review(n)} for n in range(50)]
-    until = time.monotonic() + seconds
     os.setpriority(os.PRIO_PROCESS, 0, -20)  # only while probing, or a restarted API server would inherit it
-    for each in itertools.takewhile(lambda _: time.monotonic() < until, itertools.cycle(bodies)):
-        for route, body in each.items():
+    while not is_over():
+        for route, body in (call for each in bodies for call in each.items()):
             taken[route].append(probe.time(route, body))
             time.sleep(0.005)
     os.setpriority(os.PRIO_PROCESS, 0, 0)
@@ -66,17 +65,29 @@ def report_latency(title, service, names, seconds):
         print(f"{title}, {route}: median {median:.2f} ms, p99 {p99:.2f} ms (target 5), worst {worst:.0f} ms")
 
 
+def after(seconds):
+    until = time.monotonic() + seconds
+    return lambda: time.monotonic() > until
+
+
 def force_relist(plane, service):
-    """A restarted API server remembers no history, so a watch that missed a change has to list again."""
+    """A restarted API server remembers no history, so a watch that missed a change has to list again.
+
+    Returns once the relist has begun, with a function that says whether it has ended.
+    """
 
     def lists():
         return metric(service.get("/metrics").text, "sublet_watch_lists_total", 'resource="pods"')
+
+    def pages():
+        return requests(plane, 'verb="LIST"', 'resource="pods"', 'code="200"')
 
     before = lists()
     plane.api_server.kill()
     seed(plane, [stored_pod("missed", Tier.PROD)])
     plane.api_server.start()
-    wait_until(lambda: lists() > before, "a relist", timeout=900, interval=0.5)
+    wait_until(lambda: pages() > 2, "a relist", timeout=900, interval=2)
+    return lambda: lists() > before
 
 
 def start(plane):
@@ -106,20 +117,22 @@ def main():
                 start(plane).stop()
             service = start(plane)
 
-            before = writes(plane), writes(plane, 'resource="nodereports"')
-            report_latency("at rest", service, cluster.names, options.seconds)
-            reports = (writes(plane, 'resource="nodereports"') - before[1]) / options.seconds
-            rest = (writes(plane) - before[0]) / options.seconds - reports
+            before, began = (writes(plane), writes(plane, 'resource="nodereports"')), time.monotonic()
+            report_latency("under report traffic", service, cluster.names, after(options.seconds))
+            seconds = time.monotonic() - began
+            reports = (writes(plane, 'resource="nodereports"') - before[1]) / seconds
+            rest = (writes(plane) - before[0]) / seconds - reports
             print(f"API writes per second: {reports:.0f} reports, and {rest:.1f} others")
 
             with in_background(keep_busy, plane, service):
-                report_latency("with queues and the status page", service, cluster.names, options.seconds)
+                report_latency(
+                    "with queues and the status page", service, cluster.names, after(options.seconds)
+                )
                 released = requests(plane, 'verb="PATCH"', 'resource="pods"', 'code="200"')
                 print(f"meanwhile {released:.0f} pods were released")
-                force_relist(plane, service)
-                report_latency("the same during a relist", service, cluster.names, options.seconds)
-                pages = requests(plane, 'verb="LIST"', 'resource="pods"', 'code="200"')
-                print(f"meanwhile {pages:.0f} pages of pods were read")
+                has_ended, began = force_relist(plane, service), time.monotonic()
+                report_latency("the same during a relist", service, cluster.names, has_ended)
+                print(f"the relist took {time.monotonic() - began:.0f} s")
 
 
 if __name__ == "__main__":

@@ -90,6 +90,7 @@ def bindings(plane, path, version):
                     pod = msgspec.json.decode(line, type=Placed).object
                     version = pod.metadata.resource_version
                     yield time.perf_counter(), pod
+        print("the watch fell behind, so this run's rate is rough")
 
 
 def quality(cluster, pods):

@@ -20,7 +20,7 @@ from sublet.model.state import PODS, UNKNOWN_ROW
 from sublet.model.tiers import Tier
 
 _PODS_PER_SURVEY = 120  # about a millisecond's work, half of it the same for any number of nodes
-_PODS_PER_FIRST_SURVEY = 8000  # no request waits for a replica that is not ready
+_PODS_PER_FIRST_SURVEY = 8000  # until the replica is ready, finishing counts for more than pausing
 _UNMANAGED = STANDINGS.index(Standing.UNMANAGED)
 _EXPECTATIONS_KEPT = 2048
 

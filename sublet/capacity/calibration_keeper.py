@@ -15,7 +15,7 @@ from sublet.model.outlook import Calibration
 
 SaveCalibration = Callable[[str, Calibration], Awaitable[None]]
 
-_SURVEYS_KEPT = 1024  # while a write hangs; more than a minute's reports from the largest cluster
+_SURVEYS_KEPT = 2048  # while a write hangs; about a minute's reports from the largest cluster
 
 
 class CalibrationKeeper:

@@ -64,6 +64,9 @@ class ProfileKeeper:
                 self._unsaved.setdefault(name, False)
 
     def following(self) -> AbstractContextManager[None]:
+        """Starts with the windows that are there: the last leader may not have stored them."""
+        for report in self._inputs.reports.values():
+            self._report_changed(None, report)
         return self._inputs.reports.following(self._report_changed)
 
     def _report_changed(self, old: Report | None, new: Report | None) -> None:

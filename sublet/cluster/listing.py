@@ -1,7 +1,8 @@
 """Reading a whole collection, a page at a time."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+import contextlib
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import TypeVar
 
 import msgspec
@@ -9,6 +10,7 @@ from msgspec import Raw, Struct
 
 from sublet.cluster.api import Api, Query
 from sublet.cluster.decoding import decode_answer
+from sublet.cluster.errors import Expired
 from sublet.model.objects import Wire
 
 T = TypeVar("T")
@@ -36,8 +38,20 @@ async def list_all(
 ) -> list[T]:
     """With `cached` the answer may lag a moment, and costs the API server several times less."""
     decode = msgspec.json.Decoder(kind).decode
-    listing = pages(api, path, query or {}, ANY_VERSION if cached else "", LARGE_PAGE_BYTES)
-    return [decode_answer(decode, bytes(item)) async for page in listing for item in page.items or ()]
+
+    async def read(oldest: str) -> list[T]:
+        listing = pages(api, path, query or {}, oldest, LARGE_PAGE_BYTES)
+        return [decode_answer(decode, bytes(item)) async for page in listing for item in page.items or ()]
+
+    return await read_once(read, cached=cached)
+
+
+async def read_once(read: Callable[[str], Awaitable[T]], *, cached: bool) -> T:
+    """`read` takes the oldest version that will do. The cache of a quiet kind may be too old to page."""
+    if cached:
+        with contextlib.suppress(Expired):
+            return await read(ANY_VERSION)
+    return await read("")
 
 
 async def pages(api: Api, path: str, query: Query, oldest: str, page_bytes: int) -> AsyncGenerator[Page]:

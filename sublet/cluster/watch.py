@@ -16,7 +16,7 @@ from prometheus_client import Counter
 from sublet.cluster.api import Api, Query
 from sublet.cluster.decoding import decode_answer
 from sublet.cluster.errors import ApiError, Expired, NotFound, error_from_status
-from sublet.cluster.listing import ANY_VERSION, LARGE_PAGE_BYTES, SMALL_PAGE_BYTES, pages
+from sublet.cluster.listing import ANY_VERSION, LARGE_PAGE_BYTES, SMALL_PAGE_BYTES, pages, read_once
 from sublet.cluster.pacing import Pacer
 from sublet.model.objects import Json, Object
 from sublet.model.store import Store
@@ -89,9 +89,8 @@ class Watch(Generic[T]):
                 if isinstance(error, Expired | NotFound):
                     # Never go back in time. If it was the listing that expired, the cache is of no use.
                     self._oldest, self._version = self._version, ""
-                elif (
-                    error.code == 504
-                ):  # our version may be ahead of the server's, as after a restore of etcd
+                elif error.code == 504:
+                    # Our version may be ahead of the server's, as after a restore of etcd.
                     self._oldest, self._version = "", ""
                 log.warning("watch interrupted", resource=self.resource, cause=str(error))
             setbacks = 0 if time.monotonic() - started > _STEADY_SECONDS else min(setbacks + 1, 5)
@@ -107,10 +106,9 @@ class Watch(Generic[T]):
 
     async def list_once(self, *, cached: bool = False) -> None:
         """Make the store equal to the collection now; all that a command needs. `cached` as in `list_all`."""
-        await self._list(ANY_VERSION if cached else "")
+        await read_once(self._list, cached=cached)
 
     async def _list(self, oldest: str) -> None:
-        LISTS.labels(self.resource).inc()
         pacer, missing, version = Pacer(), set[str](), ""
         known = list(self.store)
         while known:
@@ -123,7 +121,7 @@ class Watch(Generic[T]):
             async with contextlib.aclosing(listing):
                 async for page in listing:
                     await pacer.rest()
-                    version = page.metadata.resource_version
+                    version = self._oldest = page.metadata.resource_version
                     for item in page.items or ():
                         missing.discard(self._put(item).metadata.key)
                         if pacer.due():
@@ -138,6 +136,7 @@ class Watch(Generic[T]):
                 await pacer.rest()
         self._version = version
         self.synced.set()
+        LISTS.labels(self.resource).inc()
 
     async def _follow(self) -> None:
         query = {

@@ -348,3 +348,13 @@ async def test_a_victim_must_take_enough_load_with_it(victim, nodes):
     request = {"Pod": admitted_manifest(tier=Tier.MID, cpu="4"), "NodeNameToMetaVictims": victims}
     _, reply = await extender.preempt(json.dumps(request).encode())
     assert list(json.loads(reply)["NodeNameToMetaVictims"]) == nodes
+
+
+async def test_a_new_leader_merges_the_windows_that_are_already_reported():
+    cluster = Rehearsal([make_node()], [web()], **QUICK)
+    await cluster.run(120)
+    for name in list(cluster.inputs.profile_sets):
+        cluster.inputs.profile_sets.remove(name)
+    cluster.elect()
+    await cluster.tick()
+    assert len(cluster.inputs.workloads) == 1

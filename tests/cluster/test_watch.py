@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from sublet.cluster.errors import NotFound
+from sublet.cluster.listing import list_all
 from sublet.cluster.loops import Loops
 from sublet.cluster.watch import Watch
 from sublet.model.objects import Object
@@ -107,6 +108,13 @@ async def test_other_work_goes_on_while_many_objects_are_removed(server, api):
 async def test_it_lists_from_the_cache_while_that_can_serve(server, api, script, oldest):
     await follow(server, api, *script, page(8))
     assert server.received[len(script)].query.get("resourceVersion") == oldest
+
+
+async def test_a_command_reads_the_latest_when_the_cache_is_too_old_to_page(server, api):
+    server.script, watch = [page(5, thing("a"), more="x"), (410, "gone"), page(8, thing("b"))] * 2, sizes(api)
+    await watch.list_once(cached=True)
+    assert list(watch.store) == ["b"]
+    assert [each.metadata.name for each in await list_all(api, "/things", Object, cached=True)] == ["b"]
 
 
 async def test_one_nodes_pods_are_asked_for_whole_so_that_the_cache_serves_them(server, api):

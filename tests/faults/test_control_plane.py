@@ -84,7 +84,7 @@ def test_an_expired_watch_lists_again_and_finds_what_was_deleted(site, stream):
     member.api.fault = resume_from_long_ago
     wait_for_room(site, node)
     wait_until(lambda: member.filter(doomed)["FailedAndUnresolvableNodes"] == {doomed: "NodeNotKnown"})
-    assert member.metric("sublet_watch_lists_total", resource="pods") > listings
+    wait_until(lambda: member.metric("sublet_watch_lists_total", resource="pods") > listings)
     assert "too old resource version" in member.replica.output()
     stream.check_none_refused()
 
