@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from app.service import Service
+from extender.lag import LagAdvisor
 from extender.load import LoadAdvisor
 from sublet.capacity import metrics
 from sublet.capacity.book import Book
@@ -42,6 +43,7 @@ def wire(service: Service, clock: Clock = time.time) -> None:
 
 def _wire_to_cluster(service: Service, api: Api, book: Book, clock: Clock) -> None:
     service.watch(*book.inputs.watches(api))
+    service.extender.advisors.append(LagAdvisor(book, clock))
     service.conditions["has surveyed every node"] = lambda: book.ready
 
     def when_current(step: Callable[[float], Awaitable[None]]) -> Callable[[float], Awaitable[None]]:
