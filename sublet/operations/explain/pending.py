@@ -24,7 +24,6 @@ _NODES_SHOWN = 3
 _SHORT = "request less, wait for pods to finish, or see what limits the offer: sublet explain node/{node}"
 _REMEDIES = {
     "OfferAboutToFall": "the offer is being lowered; the node takes pods again in a few seconds",
-    "OfferJustRisen": "its kubelet may not have seen the new offer yet; the node takes pods in a few seconds",
     "NodeWouldRunHot": "a new workload counts in full; request less, or wait for the load to fall",
     "PodSlotsKeptForProduction": "the last tenth of the pod slots is production's; raise maxPods",
 }
