@@ -19,7 +19,7 @@ T = TypeVar("T")
 ANY_VERSION = "1"
 # Each page costs the API server a walk of all that remains, so pages are large while nobody waits for us.
 LARGE_PAGE_BYTES = 12_000_000
-# Split into its objects in under 2 ms. Smaller pages would let a relist outlast the cache's 75 s of history.
+# Splitting a page holds the event loop, but smaller ones let a relist outlast the cache's history.
 SMALL_PAGE_BYTES = 1_200_000
 _SMALLEST_PAGE, _LARGEST_PAGE = 64, 2000
 
