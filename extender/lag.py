@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from extender.advisor import Advisor, Mask, Victims
+from extender.ledgers import overdrawn
 from sublet.capacity.book import Book
 from sublet.capacity.standing import FIRST_CLOSED
 from sublet.capacity.survey import FIGURES, Survey
@@ -27,48 +28,43 @@ class LagRefusal(Reason):
 class LagAdvisor(Advisor):
     def __init__(self, book: Book, clock: Callable[[], float]) -> None:
         self._book, self._state, self._clock = book, book.inputs.state, clock
-        self._lowest = {name: np.zeros(0) for name in FIGURES}
-        self._until = {name: np.zeros(0) for name in FIGURES}  # infinite while a drop is due
+        self._lowest = np.zeros((0, len(FIGURES)))
+        self._held_until = np.zeros((0, len(FIGURES)))  # infinite while a drop is due
         self._state.nodes.listen(self._node_changed)
         book.listeners.append(self._surveyed)
 
     def refusals(self, pod: Pod, rows: Rows, victims: Victims = ()) -> Iterator[tuple[Reason, Mask]]:
         if victims:  # the pod is judged again when they have gone
             return
-        now = self._clock()
-        for name in FIGURES:
-            if wanted := pod.requests.get(name):
-                held = self._sized(name).take(rows) > now
-                if held.any():
-                    over = self._state.bound[name].take(rows) + wanted > self._lowest[name].take(rows)
-                    yield LagRefusal.JUST_RISEN, held & over
+        self._fit()
+        held = self._held_until.take(rows, axis=0) > self._clock()
+        if np.count_nonzero(held):
+            lowest = np.where(held, self._lowest.take(rows, axis=0), np.inf)
+            yield (
+                LagRefusal.JUST_RISEN,
+                overdrawn(self._state, pod, rows, dict(zip(FIGURES, lowest.T, strict=True))),
+            )
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if new is None:
             return
+        self._fit()
         row, now = self._state.row_of(new.name), self._clock()
-        for name in FIGURES:
-            until, lowest = self._sized(name), self._lowest[name]
-            if old is None:
-                until[row] = 0  # the row may have been another node's
-            elif (before := old.allocatable.get(name, 0)) < new.allocatable.get(name, 0):
-                lowest[row] = min(lowest[row], before) if until[row] > now else before
-                until[row] = now + LAG_SECONDS
+        lowest, held_until = self._lowest[row], self._held_until[row]
+        if old is None:
+            held_until[:] = 0  # the row may have been another node's
+            return
+        for at, name in enumerate(FIGURES):
+            if (before := old.allocatable.get(name, 0)) < new.allocatable.get(name, 0):
+                lowest[at] = min(lowest[at], before) if held_until[at] > now else before
+                held_until[at] = now + LAG_SECONDS
 
     def _surveyed(self, found: Survey) -> None:
-        columns, ends = self._book.columns, self._clock() + LAG_SECONDS
-        for row, falling in zip(found.rows.tolist(), columns.falling[found.rows].tolist(), strict=True):
-            for at, name in enumerate(FIGURES):
-                until = self._until[name]
-                if falling[at]:
-                    is_closed = columns.standing[row] >= FIRST_CLOSED
-                    self._lowest[name][row] = 0 if is_closed else columns.offer[row, at]
-                    until[row] = np.inf
-                elif until[row] > ends:
-                    until[row] = ends
+        columns, rows = self._book.columns, found.rows
+        falling, closed = columns.falling[rows], found.standing[:, None] >= FIRST_CLOSED
+        self._lowest[rows] = np.where(falling, np.where(closed, 0, columns.offer[rows]), self._lowest[rows])
+        running_out = np.minimum(self._held_until[rows], self._clock() + LAG_SECONDS)
+        self._held_until[rows] = np.where(falling, np.inf, running_out)
 
-    def _sized(self, name: str) -> np.ndarray:
-        """Grows both of the figure's columns, and returns the second."""
-        self._lowest[name] = self._state.sized(self._lowest[name])
-        self._until[name] = self._state.sized(self._until[name])
-        return self._until[name]
+    def _fit(self) -> None:
+        self._lowest, self._held_until = self._state.sized(self._lowest), self._state.sized(self._held_until)

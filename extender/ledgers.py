@@ -1,10 +1,10 @@
 """Fit and room by each tier's own ledger."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from extender.advisor import Mask, Scores
+from extender.advisor import Mask, Scores, Victims
 from sublet.model.nodes import Node
 from sublet.model.pods import Pod
 from sublet.model.reasons import Reason
@@ -29,6 +29,20 @@ SHORT_OF = {
 }
 
 
+def overdrawn(
+    state: ClusterState, pod: Pod, rows: Rows, limits: Mapping[str, Scores], victims: Victims = ()
+) -> Mask:
+    """Where the pod, on top of what stays bound, would pass the limit of some resource that it asks for."""
+    over = np.zeros(len(rows), np.bool_)
+    for name, limit in limits.items():
+        if wanted := pod.requests.get(name):
+            bound = state.bound[name].take(rows)
+            if victims:
+                bound -= [sum(victim.requests.get(name, 0) for victim in each) for each in victims]
+            over |= bound + float(wanted) > limit
+    return over
+
+
 class Ledgers:
     """The ledgers of one request's candidates. Nodes that came whole are taken at their word."""
 
@@ -38,9 +52,9 @@ class Ledgers:
     def refusals(self, pod: Pod) -> Iterator[tuple[Reason, Mask]]:
         if self._whole_nodes is None:
             yield Unfit.UNKNOWN_NODE, ~self._state.exists.take(self.rows)
-        for name, request in pod.requests.items():
+        for name in pod.requests:
             if name in SHORT_OF:
-                yield SHORT_OF[name], self._bound(name) + float(request) > self._allocatable(name)
+                yield SHORT_OF[name], overdrawn(self._state, pod, self.rows, {name: self._allocatable(name)})
         if not pod.is_production:
             slots = self._allocatable(PODS)
             # A node that states no pod count is hand-written; a real one without slots never gets this far.

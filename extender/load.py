@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from extender.advisor import Advisor, Mask, Scores, Victims
+from extender.ledgers import overdrawn
 from sublet.capacity.book import Book, gather, is_firm
 from sublet.capacity.placement import overloaded, placement_scores
 from sublet.capacity.standing import FIRST_CLOSED, STANDINGS
@@ -36,10 +37,9 @@ class LoadAdvisor(Advisor):
         if pod.tier is not Tier.FREE:
             falling = gather(columns.falling[:, part], rows)
             yield LoadRefusal.OFFER_FALLING, falling[:, 0] | falling[:, 1]
-            yield (
-                LoadRefusal.OFFER_TAKEN,
-                self._is_taken(pod, rows, gather(columns.offer[:, part], rows), victims),
-            )
+            # The offer may be below the published figure, which is all that the scheduler sees.
+            offer = dict(zip(RESOURCES[pod.tier], gather(columns.offer[:, part], rows).T, strict=True))
+            yield LoadRefusal.OFFER_TAKEN, overdrawn(self._book.inputs.state, pod, rows, offer, victims)
         headroom = gather(columns.headroom[:, part], rows)
         for at, leaving in enumerate(victims):
             headroom[at] += sum(self._book.load_of(v) for v in leaving if part is BATCH or is_firm(v))
@@ -50,17 +50,6 @@ class LoadAdvisor(Advisor):
             trial = np.maximum(gather(columns.ceiling, rows) / 2, (pod.cpu_milli, pod.memory_bytes))
             hot = (headroom < np.minimum(load, trial)).any(axis=1)
         yield LoadRefusal.WOULD_RUN_HOT, hot
-
-    def _is_taken(self, pod: Pod, rows: Rows, offer: Scores, victims: Victims) -> Mask:
-        """The offer may be below the published figure, which is all that the scheduler sees."""
-        taken = np.zeros(len(rows), bool)
-        for at, name in enumerate(RESOURCES[pod.tier]):
-            if wanted := pod.requests.get(name):
-                bound = self._book.inputs.state.bound[name].take(rows)
-                if victims:
-                    bound -= [sum(victim.requests.get(name, 0) for victim in each) for each in victims]
-                taken |= bound + wanted > offer[:, at]
-        return taken
 
     def scores(self, pod: Pod, rows: Rows) -> Scores | None:
         if not self._book.inputs.reports:

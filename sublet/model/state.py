@@ -54,7 +54,7 @@ class ClusterState:
     def sized(self, column: NDArray[Scalar]) -> NDArray[Scalar]:
         """A column of one's own, padded with zeros if there are more rows now."""
         missing = self.row_count - len(column)
-        return np.pad(column, (0, missing)) if missing else column
+        return np.pad(column, [(0, missing)] + [(0, 0)] * (column.ndim - 1)) if missing else column
 
     def pods_on(self, node: str) -> Iterable[Pod]:
         """The pods that hold this node: bound and not finished."""
