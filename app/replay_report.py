@@ -9,9 +9,10 @@ from markupsafe import Markup
 from app.charts import Line, line_chart
 from app.output import print_table
 from app.pages import write_page
-from sublet.capacity.forecast.arrays import Floats, share
+from sublet.capacity.forecast.arrays import share
 from sublet.capacity.replay.run import DEFAULT_METHOD, METHODS, Replay
 from sublet.capacity.replay.summary import Amounts, MethodSummary, Percents, Summary
+from sublet.model.arrays import Floats
 from sublet.model.durations import DAY, HOUR, format_duration
 from sublet.model.quantity import approximate_bytes
 

@@ -30,6 +30,7 @@ POLICY = ColocationPolicy()
 RULES = rules_of(POLICY, THRESHOLDS)
 CAPACITY = np.tile(NODE, (NODES, 1))
 HOT = NODE * (0.75, 0.80)  # as Koordinator's descheduler has it
+ESTIMATE_FACTORS = (0.85, 0.70)  # of its request: Koordinator's guess at a pod that is not measured yet
 EVICTING = NODE * (THRESHOLDS.ls_cpu_evict_threshold_percent, THRESHOLDS.memory_evict_threshold_percent) / 100
 PERIOD = POLICY.profile_period_seconds
 
@@ -62,7 +63,7 @@ class LiveLoad(LeastAllocated):
     """Sublet's offers, and Koordinator's load-aware filter and score."""
 
     def choose(self, workload, requests, is_mid, fits, free_share):
-        after = self.load + requests * koordinator.ESTIMATE_FACTORS
+        after = self.load + requests * ESTIMATE_FACTORS
         cool = fits & (after <= CAPACITY * koordinator.USAGE_THRESHOLDS).all(axis=1)
         # Production is not left pending, which would lighten this policy's load.
         node = best((1 - after / CAPACITY).mean(axis=1), cool if is_mid or cool.any() else fits)

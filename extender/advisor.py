@@ -2,15 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
+from sublet.model.arrays import Floats, Mask, Rows
 from sublet.model.pods import Pod
 from sublet.model.reasons import Reason
-from sublet.model.state import Rows
 
-Mask = NDArray[np.bool_]
-Scores = NDArray[np.float64]
 Victims = Sequence[Sequence[Pod]]  # by candidate
 
 
@@ -30,6 +25,6 @@ class Advisor:
         """
         return ()
 
-    def scores(self, pod: Pod, rows: Rows) -> Scores | None:
+    def scores(self, pod: Pod, rows: Rows) -> Floats | None:
         """From 0 (worst) to 1 (best) for each candidate, or None for no opinion about this pod."""
         return None

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from extender.advisor import Advisor, Scores
+from extender.advisor import Advisor
+from sublet.model.arrays import Floats, Rows
 from sublet.model.objective import LatencyObjective
 from sublet.model.pods import Pod
-from sublet.model.state import Rows
 from sublet.model.store import Store
 from sublet.planner.online.utilisation import NodeUtilisation
 
@@ -23,10 +23,10 @@ class InterferenceAdvisor(Advisor):
         self, objectives: Store[LatencyObjective], utilisation: NodeUtilisation, clock: Callable[[], float]
     ) -> None:
         self._utilisation, self._clock = utilisation, clock
-        self._weights: dict[str, dict[str, Scores]] = {}  # by workload, then by objective
+        self._weights: dict[str, dict[str, Floats]] = {}  # by workload, then by objective
         objectives.listen(self._objective_changed)
 
-    def scores(self, pod: Pod, rows: Rows) -> Scores | None:
+    def scores(self, pod: Pod, rows: Rows) -> Floats | None:
         if (by_objective := self._weights.get(pod.workload)) is None:
             return None
         # Of two objectives that name one Deployment, every replica must pick the same.
@@ -47,7 +47,7 @@ class InterferenceAdvisor(Advisor):
                 self._weights.setdefault(workload, {})[new.metadata.name] = weights
 
 
-def _weights_by_workload(objective: LatencyObjective) -> dict[str, Scores]:
+def _weights_by_workload(objective: LatencyObjective) -> dict[str, Floats]:
     """CPU's and memory's shares of the latency that a full node would add."""
     weights = {}
     for each in objective.status.microservices:

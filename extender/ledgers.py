@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from extender.advisor import Mask, Scores, Victims
+from extender.advisor import Victims
+from sublet.capacity.placement import out_of_tier_slots
+from sublet.model.arrays import Floats, Mask, Rows
 from sublet.model.nodes import Node
 from sublet.model.pods import Pod
 from sublet.model.reasons import Reason
-from sublet.model.state import PODS, ClusterState, Rows
-from sublet.model.tiers import BATCH_CPU, BATCH_MEMORY, MID_CPU, MID_MEMORY, RESOURCES, TIER_SLOT_SHARE
+from sublet.model.state import PODS, ClusterState
+from sublet.model.tiers import BATCH_CPU, BATCH_MEMORY, MID_CPU, MID_MEMORY, RESOURCES
 
 
 class Unfit(Reason):
@@ -30,7 +32,7 @@ SHORT_OF = {
 
 
 def overdrawn(
-    state: ClusterState, pod: Pod, rows: Rows, limits: Mapping[str, Scores], victims: Victims = ()
+    state: ClusterState, pod: Pod, rows: Rows, limits: Mapping[str, Floats], victims: Victims = ()
 ) -> Mask:
     """Where the pod, on top of what stays bound, would pass the limit of some resource that it asks for."""
     over = np.zeros(len(rows), np.bool_)
@@ -56,24 +58,22 @@ class Ledgers:
             if name in SHORT_OF:
                 yield SHORT_OF[name], overdrawn(self._state, pod, self.rows, {name: self._allocatable(name)})
         if not pod.is_production:
-            slots = self._allocatable(PODS)
-            # A node that states no pod count is hand-written; a real one without slots never gets this far.
-            yield Unfit.POD_SLOTS, (self._bound(PODS) >= slots * TIER_SLOT_SHARE) & (slots > 0)
+            yield Unfit.POD_SLOTS, out_of_tier_slots(self._bound(PODS), self._allocatable(PODS))
 
-    def scores(self, pod: Pod) -> Scores:
+    def scores(self, pod: Pod) -> Floats:
         """The share of the tier's CPU and memory that would still be free; 0 where the pod does not fit."""
         cpu, memory = (
             (self._bound(name) + float(pod.requests.get(name, 0))) / np.maximum(self._allocatable(name), 0.5)
             for name in RESOURCES[pod.tier]
         )
-        free: Scores = 1 - (cpu + memory) / 2
+        free: Floats = 1 - (cpu + memory) / 2
         free[np.maximum(cpu, memory) > 1] = 0
         return free
 
-    def _bound(self, name: str) -> Scores:
+    def _bound(self, name: str) -> Floats:
         return self._state.bound[name].take(self.rows)
 
-    def _allocatable(self, name: str) -> Scores:
+    def _allocatable(self, name: str) -> Floats:
         if self._whole_nodes is None:
             return self._state.allocatable[name].take(self.rows)
         return np.array([node.allocatable.get(name, 0) for node in self._whole_nodes], dtype=np.float64)

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from extender.advisor import Advisor, Mask, Scores, Victims
+from extender.advisor import Advisor, Victims
 from extender.ledgers import overdrawn
 from sublet.capacity.book import Book, gather, is_firm
 from sublet.capacity.placement import overloaded, placement_scores
 from sublet.capacity.standing import FIRST_CLOSED, STANDINGS
 from sublet.capacity.survey import BATCH, MID
+from sublet.model.arrays import Floats, Mask, Rows
 from sublet.model.pods import Pod
 from sublet.model.reasons import Reason
-from sublet.model.state import Rows
 from sublet.model.tiers import RESOURCES, Tier
 
 
@@ -51,7 +51,7 @@ class LoadAdvisor(Advisor):
             hot = (headroom < np.minimum(load, trial)).any(axis=1)
         yield LoadRefusal.WOULD_RUN_HOT, hot
 
-    def scores(self, pod: Pod, rows: Rows) -> Scores | None:
+    def scores(self, pod: Pod, rows: Rows) -> Floats | None:
         if not self._book.inputs.reports:
             return None
         columns = self._book.covering(rows, self._clock())

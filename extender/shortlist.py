@@ -7,13 +7,13 @@ from collections import Counter
 
 import numpy as np
 
-from extender.advisor import Scores
+from sublet.model.arrays import Floats, Rows
 from sublet.model.constraints import Constraints
 from sublet.model.names import SCHEDULER_NAMES
 from sublet.model.nodes import Node
 from sublet.model.pods import Pod
 from sublet.model.selectors import Selector
-from sublet.model.state import ClusterState, Rows
+from sublet.model.state import ClusterState
 
 SHORTLIST_FROM = 100  # candidates; the scheduler starts to sample nodes at the same size
 _UNSEEN_SECONDS = 30.0  # the scheduler runs ahead of its binds; one not seen by now has failed
@@ -38,7 +38,7 @@ class Shortlist:
             and not self._is_minded(pod)
         )
 
-    def winner(self, pod: Pod, rows: Rows, scores: Scores, now: float) -> int | None:
+    def winner(self, pod: Pod, rows: Rows, scores: Floats, now: float) -> int | None:
         """An index into `rows`, or None to leave the choice to the scheduler."""
         self._won_at = self._state.sized(self._won_at)
         self._softly_tainted = self._state.sized(self._softly_tainted)

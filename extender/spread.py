@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from extender.advisor import Advisor, Scores
+from extender.advisor import Advisor
+from sublet.model.arrays import Floats, Rows
 from sublet.model.nodes import Node
 from sublet.model.pods import Pod
-from sublet.model.state import UNKNOWN_ROW, ClusterState, Rows
+from sublet.model.state import UNKNOWN_ROW, ClusterState
 
 _ZONE_LABEL = "topology.kubernetes.io/zone"
 _ZONE_SHARE = 0.3  # of the score; a node of its own matters more than an even zone
@@ -18,13 +19,13 @@ class SpreadAdvisor(Advisor):
     def __init__(self, state: ClusterState) -> None:
         self._state = state
         self._counts: dict[str, dict[str, int]] = {}  # by workload, then by node
-        self._columns: dict[str, tuple[Scores, Scores]] = {}  # by row and zone, for those being placed
+        self._columns: dict[str, tuple[Floats, Floats]] = {}  # by row and zone, for those being placed
         self._zone_numbers = {"": 0}
         self._zones = np.zeros(state.row_count, dtype=np.intp)
         state.pods.listen(self._pod_changed)
         state.nodes.listen(self._node_changed)
 
-    def scores(self, pod: Pod, rows: Rows) -> Scores | None:
+    def scores(self, pod: Pod, rows: Rows) -> Floats | None:
         if pod.workload not in self._counts:
             return None
         by_row, by_zone = self._column(pod.workload)
@@ -34,7 +35,7 @@ class SpreadAdvisor(Advisor):
         in_zone = by_zone.take(self._zones.take(rows))
         return (1 - _ZONE_SHARE) * apart + _ZONE_SHARE * _fewest_first(in_zone)
 
-    def _column(self, workload: str) -> tuple[Scores, Scores]:
+    def _column(self, workload: str) -> tuple[Floats, Floats]:
         column = self._columns.get(workload)
         if column is None or len(column[0]) != self._state.row_count:
             counts, by_row = self._counts[workload], np.zeros(self._state.row_count)
@@ -84,6 +85,6 @@ def _is_placed_replica(pod: Pod) -> bool:
     return pod.owner is not None and pod.holds_node and not pod.terminating
 
 
-def _fewest_first(siblings: Scores) -> Scores:
-    apart: Scores = 1 / (siblings + (1 - siblings.min()))
+def _fewest_first(siblings: Floats) -> Floats:
+    apart: Floats = 1 / (siblings + (1 - siblings.min()))
     return apart

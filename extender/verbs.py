@@ -9,16 +9,17 @@ from msgspec import Raw, Struct
 from prometheus_client import Counter
 
 from extender import wire
-from extender.advisor import Advisor, Mask, Scores, Victims
+from extender.advisor import Advisor, Victims
 from extender.ledgers import SHORT_OF, Ledgers, Unfit
 from extender.preemption import may_displace
 from extender.shortlist import Shortlist
 from extender.spread import SpreadAdvisor
+from sublet.model.arrays import Floats, Mask, Rows
 from sublet.model.errors import SubletError
 from sublet.model.nodes import read_node
 from sublet.model.pods import Pod, read_pod
 from sublet.model.reasons import Reason
-from sublet.model.state import ClusterState, Rows
+from sublet.model.state import ClusterState
 
 REFUSALS = Counter("sublet_filter_refusals_total", "Nodes refused to a pod by /filter", ["reason"])
 
@@ -134,7 +135,7 @@ class Extender:
         if len(self.turned_away) > _TURNED_AWAY_KEPT:
             del self.turned_away[next(iter(self.turned_away))]
 
-    def _scores(self, pod: Pod, rows: Rows, room: Scores) -> Scores:
+    def _scores(self, pod: Pod, rows: Rows, room: Floats) -> Floats:
         total, weight = room, 1.0
         for advisor in self.advisors:
             if (scores := advisor.scores(pod, rows)) is not None:

@@ -13,8 +13,9 @@ from extender.shortlist import SHORTLIST_FROM
 from extender.verbs import Extender
 from sublet.cluster.errors import ApiError
 from sublet.cluster.pacing import Pacer
+from sublet.model.arrays import Rows
 from sublet.model.pods import Pod
-from sublet.model.state import ClusterState, Rows
+from sublet.model.state import ClusterState
 
 _LOOKS_PER_PASS = 200
 _WAKES_PER_PASS = 50

@@ -6,12 +6,11 @@ import random
 import time
 from datetime import UTC, datetime
 
-import msgspec
 import structlog
 
 from agent.reporting.status import Status
 from sublet.cluster.api import Api
-from sublet.cluster.errors import ApiError
+from sublet.cluster.errors import ApiError, Unreadable
 from sublet.cluster.reports import read_report, write_report
 from sublet.model.report import NodeUsage, ReportStatus, Sample, Usage, pack_pods
 
@@ -51,7 +50,7 @@ class Reporter:
             self._retry_at = time.monotonic() + random.uniform(*_RETRY_SECONDS)
 
     async def _resume(self) -> None:
-        with contextlib.suppress(msgspec.ValidationError):  # another version's, which is simply replaced
+        with contextlib.suppress(Unreadable):  # another version's, which is simply replaced
             if last := await read_report(self._api, self._status.view.node_name):
                 self._status.evictor.resume(last)
         self._resumed = True

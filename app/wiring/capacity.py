@@ -17,7 +17,7 @@ from sublet.capacity.inputs import Inputs
 from sublet.capacity.mover import Mover
 from sublet.capacity.policy_status import review_policy
 from sublet.capacity.profile_keeper import ProfileKeeper, SaveProfiles
-from sublet.capacity.publisher import Publisher, Write
+from sublet.capacity.publisher import Publisher
 from sublet.cluster.api import Api
 from sublet.cluster.capacity import publish_figures, save_calibration, save_profile_set
 from sublet.cluster.loops import Loop, every
@@ -46,22 +46,30 @@ def _wire_to_cluster(service: Service, api: Api, book: Book, clock: Clock) -> No
     service.extender.advisors.append(LagAdvisor(book, clock))
     service.conditions["has surveyed every node"] = lambda: book.ready
 
-    def when_current(step: Callable[[float], Awaitable[None]]) -> Callable[[float], Awaitable[None]]:
+    def is_current() -> bool:
         """While a watch is cut off, what we take to be bound may not be."""
-
-        async def guarded(now: float) -> None:
-            if all(watch.current for watch in service.watches if watch.resource in ("pods", "nodes")):
-                await step(now)
-
-        return guarded
+        return all(watch.current for watch in service.watches if watch.resource in ("pods", "nodes"))
 
     # Each is made anew when this replica becomes leader, since another has led in between.
     async def publish() -> None:
-        write: Write = partial(publish_figures, api)
-        await _ticking(0.5, when_current(Publisher(book, write, service.events).publish), clock)()
+        publisher = Publisher(book, partial(publish_figures, api), service.events)
+
+        async def step() -> None:
+            if is_current():
+                await publisher.publish(clock())
+            else:
+                publisher.restart_timers()
+
+        await every(0.5, step)()
 
     async def rebalance() -> None:
-        await _ticking(1, when_current(Mover(book, api, service.events).rebalance), clock)()
+        mover = Mover(book, api, service.events)
+
+        async def step() -> None:
+            if is_current():
+                await mover.rebalance(clock())
+
+        await every(1, step)()
 
     service.leader_loops.add("publish offers", publish)
     service.leader_loops.add("rebalance", rebalance)

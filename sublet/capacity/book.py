@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from sublet.capacity.damping import real_changes
-from sublet.capacity.forecast.arrays import Floats, Mask, Rows
 from sublet.capacity.inputs import Inputs, Report
 from sublet.capacity.occupants import most_claimed
 from sublet.capacity.placement import node_days
 from sublet.capacity.profiles import SLOTS
 from sublet.capacity.standing import FIRST_CLOSED, STANDINGS, Standing, is_fresh, stale_at
-from sublet.capacity.survey import BATCH, MID, Survey, published_and_bound, survey
+from sublet.capacity.survey import BATCH, FIGURES, MID, Survey, published_and_bound, survey
 from sublet.cluster.pacing import Pacer
+from sublet.model.arrays import Floats, Mask, Rows
 from sublet.model.nodes import Node
 from sublet.model.pods import Pod
 from sublet.model.state import PODS, UNKNOWN_ROW
@@ -38,6 +38,7 @@ class Columns(NamedTuple):
     offer: Floats  # (nodes, FIGURES); infinite where the figures are the operator's
     headroom: Floats  # (nodes, FIGURES): from the expected load up to the ceiling
     falling: Mask  # (nodes, FIGURES): it is about to be lowered, so no bind may start
+    falling_since: Floats  # (nodes, FIGURES); infinite where it is not falling
     changing: Mask  # some figure is worth writing
     pace: Floats  # (nodes, 3): the policy's threshold, settling time and time between rises
     firm_day: Floats  # (nodes, SLOTS, 2): the expected day of production and Mid
@@ -59,6 +60,7 @@ def _blank() -> Columns:
         offer=unlimited,
         headroom=unlimited,
         falling=np.zeros((1, 4), bool),
+        falling_since=unlimited,
         changing=np.zeros(1, bool),
         pace=np.zeros((1, 3)),
         firm_day=full_day,
@@ -183,6 +185,7 @@ class Book:
         )
         published, bound = published_and_bound(self.inputs.state, found.rows)
         drops, rises = real_changes(published, offer, bound, closed, np.tile(capacity, 2), pace[:, :1])
+        falling = drops & ~unmanaged
         firm_day = node_days(occupants.production_day, occupants.mid_day, loads.forecast, loads.system)
         expiries = [
             stale_at(report, policy) if report and is_fresh(report, policy, now) else np.inf
@@ -198,7 +201,8 @@ class Book:
             reclaimable=found.offers.reclaimable,
             offer=np.where(unmanaged, np.inf, offer),
             headroom=np.where(unmanaged, np.inf, np.hstack([ceiling - found.expected, lower_headroom])),
-            falling=drops & ~unmanaged,
+            falling=falling,
+            falling_since=np.where(falling, np.minimum(self.columns.falling_since[found.rows], now), np.inf),
             changing=((drops | rises) & ~unmanaged).any(axis=1),
             pace=pace,
             firm_day=firm_day,
@@ -238,15 +242,20 @@ class Book:
         for pod, sign in ((before, -1), (after, +1)):
             if pod is not None and pod.node in self._rows and pod.node not in self._unsurveyed:
                 self._count(pod, sign)
-                # A tier pod that takes up an offer changes none, so a burst of them needs no survey.
-                row, columns = self._rows[pod.node], self.columns
-                if (
-                    sign < 0
-                    or pod.is_production
-                    or columns.changing[row]
-                    or columns.standing[row] >= FIRST_CLOSED
-                ):
+                if sign < 0 or pod.is_production or self._may_move_a_figure(pod):
                     self._changed.add(pod.node)
+
+    def _may_move_a_figure(self, pod: Pod) -> bool:
+        """A tier pod that takes up an offer changes none, so most binds of a burst need no survey."""
+        state, row = self.inputs.state, self._rows[pod.node]
+        fills_a_ledger = any(
+            state.bound[name][row] + pod.requests[name] > state.allocatable[name][row]
+            for name in FIGURES
+            if name in pod.requests
+        )
+        return bool(
+            fills_a_ledger or self.columns.changing[row] or self.columns.standing[row] >= FIRST_CLOSED
+        )
 
     def _count(self, pod: Pod, sign: int) -> None:
         """Until the next survey: the scheduler asks about the next pod within a millisecond."""

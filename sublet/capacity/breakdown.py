@@ -6,11 +6,11 @@ from datetime import datetime
 import numpy as np
 from msgspec import Struct
 
-from sublet.capacity.forecast.arrays import Floats, Rows
 from sublet.capacity.inputs import Inputs
 from sublet.capacity.offers import LIMITING_TERMS, LimitingTerm, limiting_terms
 from sublet.capacity.standing import STANDINGS, Standing
 from sublet.capacity.survey import BATCH, MID, published_and_bound, survey
+from sublet.model.arrays import Floats, Rows
 from sublet.model.nodes import Node
 from sublet.model.policy.colocation import Method
 

@@ -6,7 +6,7 @@ So a figure never goes below what is bound, and it falls only after `/filter` ha
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Mask
+from sublet.model.arrays import Floats, Mask
 
 _SMALLEST_STEP = 0.01  # of the node's capacity
 

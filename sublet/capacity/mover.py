@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from sublet.capacity.book import Book
-from sublet.capacity.forecast.arrays import Floats, Mask
 from sublet.capacity.inputs import Report
+from sublet.capacity.placement import out_of_tier_slots
 from sublet.capacity.rebalancing import Candidate, Move, Moved, Nodes, plan_moves, strained_since
 from sublet.capacity.standing import STANDINGS, Standing
 from sublet.capacity.survey import MID, published_and_bound
@@ -15,11 +15,12 @@ from sublet.cluster.events import Events, Subject
 from sublet.cluster.eviction import Outcome, evict
 from sublet.cluster.pacing import Pacer
 from sublet.cluster.pods import has_volume_claim
+from sublet.model.arrays import Floats, Mask
 from sublet.model.names import SCHEDULER_NAMES
 from sublet.model.pods import Pod
 from sublet.model.policy.colocation import Rebalance, for_node
 from sublet.model.state import PODS
-from sublet.model.tiers import TIER_SLOT_SHARE, QoS, Tier
+from sublet.model.tiers import QoS, Tier
 
 _EVICTION_COST = "scheduling.koordinator.sh/eviction-cost"
 _NEVER = str(2**31 - 1)
@@ -85,7 +86,7 @@ class Mover:
         columns = self._book.columns
         size = len(columns.standing)
         published, bound = published_and_bound(self._state, np.arange(size))
-        has_slot = self._state.bound[PODS][:size] < self._state.allocatable[PODS][:size] * TIER_SLOT_SHARE
+        has_slot = ~out_of_tier_slots(self._state.bound[PODS][:size], self._state.allocatable[PODS][:size])
         return Nodes(
             load=columns.ceiling - columns.headroom[:, MID],
             ceiling=columns.ceiling.copy(order="F"),

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Mask, sum_by_node
+from sublet.capacity.forecast.arrays import sum_by_node
 from sublet.capacity.forecast.sums import ProfileSums, sum_profiles
 from sublet.capacity.inputs import Inputs, Report
 from sublet.capacity.profiles import SLOTS
+from sublet.model.arrays import Floats, Mask
 from sublet.model.pods import Pod
 from sublet.model.report import Usage
 from sublet.model.tiers import CPU, RESOURCES, QoS, Tier

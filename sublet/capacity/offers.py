@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Rows
+from sublet.model.arrays import Floats, Rows
 from sublet.model.policy.colocation import CalculatePolicy, ColocationPolicy, MidMode
 from sublet.model.policy.thresholds import Thresholds
 from sublet.model.pressure import ceiling

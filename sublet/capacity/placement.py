@@ -2,13 +2,19 @@
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Mask
+from sublet.model.arrays import Floats, Mask
+from sublet.model.tiers import TIER_SLOT_SHARE
 
 
 def overloaded(headroom: Floats, incoming: Floats) -> Mask:
     """Whether the pod's expected load would carry each node past its ceiling."""
     over: Mask = (headroom[:, 0] < incoming[0]) | (headroom[:, 1] < incoming[1])
     return over
+
+
+def out_of_tier_slots(pods: Floats, slots: Floats) -> Mask:
+    """Whether only production's pod slots are left. A node that states no pod count is hand-written."""
+    return (pods >= slots * TIER_SLOT_SHARE) & (slots > 0)
 
 
 def node_days(production: Floats, mid: Floats, forecast: Floats, system: Floats) -> Floats:

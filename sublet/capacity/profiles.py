@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Mask, Rows, sum_by_node
+from sublet.capacity.forecast.arrays import sum_by_node
+from sublet.model.arrays import Floats, Mask, Rows
 from sublet.model.durations import DAY
 
 SLOTS = 12  # the UTC day, in slots of two hours

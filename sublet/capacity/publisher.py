@@ -8,12 +8,12 @@ from prometheus_client import Counter
 
 from sublet.capacity.book import Book, gather
 from sublet.capacity.damping import next_figures
-from sublet.capacity.forecast.arrays import Floats, Rows
 from sublet.capacity.standing import FIRST_CLOSED, STANDINGS, Standing
 from sublet.capacity.survey import FIGURES, published_and_bound
 from sublet.cluster.errors import ApiError, Unavailable
 from sublet.cluster.events import Events, Subject
 from sublet.cluster.pacing import Pacer
+from sublet.model.arrays import Floats, Rows
 from sublet.model.names import PUBLISHED_ANNOTATION
 from sublet.model.quantity import approximate_bytes, format_cpu
 
@@ -32,11 +32,17 @@ class Publisher:
 
     def __init__(self, book: Book, write: Write, events: Events) -> None:
         self._book, self._write, self._events = book, write, events
-        self._falling_since: Floats = np.zeros((0, 4))
-        self._written_at: Floats = np.zeros((0, 4))
-        self._bound: Floats = np.zeros((0, 4))
+        self._quiet_since: Floats = np.zeros((0, len(FIGURES)))  # falling, and nothing bound or written
+        self._written_at: Floats = np.zeros((0, len(FIGURES)))
+        self._bound: Floats = np.zeros((0, len(FIGURES)))
         self._unechoed: dict[str, tuple[float, object]] = {}
-        self._closed: set[str] = set()
+        columns = book.columns
+        announced = (columns.standing >= FIRST_CLOSED) & ~columns.changing  # by the last leader
+        self._closed = {book.names[row] for row in np.flatnonzero(announced).tolist()}
+
+    def restart_timers(self) -> None:
+        """After a time in which binds may have gone unseen."""
+        self._quiet_since[:] = np.inf
 
     async def publish(self, now: float) -> None:
         """Write what is due, drops first."""
@@ -62,26 +68,20 @@ class Publisher:
 
     def _keep_time(self, now: float) -> None:
         """A drop has settled once `/filter` has refused, and nothing was bound, for the settling time."""
-        falling = self._book.columns.falling
-        if (added := len(falling) - len(self._bound)) > 0:
-            self._falling_since, self._written_at, self._bound = (
-                np.asfortranarray(np.pad(column, [(0, added), (0, 0)], constant_values=start))
-                for column, start in (
-                    (self._falling_since, np.inf),
-                    (self._written_at, -np.inf),
-                    (self._bound, 0),
-                )
-            )
-        bound = published_and_bound(self._book.inputs.state, np.arange(len(falling)))[1]
-        since = np.where(bound > self._bound, now, np.minimum(self._falling_since, now))
-        self._falling_since = np.where(falling, since, np.inf)
-        self._bound = bound
+        state = self._book.inputs.state
+        bound = published_and_bound(state, np.arange(state.row_count))[1]
+        since = np.minimum(state.sized(self._quiet_since, np.inf), now)
+        since[bound > state.sized(self._bound)] = now
+        self._quiet_since = np.maximum(since, state.sized(self._book.columns.falling_since, np.inf))
+        self._written_at, self._bound = state.sized(self._written_at, -np.inf), bound
 
     def _figures(self, rows: Rows, now: float) -> tuple[Floats, Floats]:
         columns = self._book.columns
         published, bound = published_and_bound(self._book.inputs.state, rows)
         threshold, settling, resting = gather(columns.pace, rows).T[:, :, None]
-        undisturbed = gather(columns.falling, rows) & (bound <= gather(self._bound, rows))
+        # A node may have been surveyed again, or a pod bound, since this pass began.
+        quiet_since = np.maximum(self._quiet_since[rows], gather(columns.falling_since, rows))
+        undisturbed = bound <= gather(self._bound, rows)
         figures = next_figures(
             published,
             gather(columns.offer, rows),
@@ -89,8 +89,8 @@ class Publisher:
             (columns.standing[rows] >= FIRST_CLOSED)[:, None],
             np.tile(gather(columns.capacity, rows), 2),
             threshold,
-            settled=undisturbed & (now - gather(self._falling_since, rows) >= settling),
-            rested=now - gather(self._written_at, rows) >= resting,
+            settled=undisturbed & (now - quiet_since >= settling),
+            rested=now - self._written_at[rows] >= resting,
         )
         return published, np.where(columns.changing[rows, None], figures, published)
 
@@ -100,7 +100,7 @@ class Publisher:
         if (figures != published).any():
             name = self._book.names[row]
             self._written_at[row, figures != published] = now
-            self._falling_since[row, figures != published] = np.inf
+            self._quiet_since[row, figures != published] = np.inf
             self._announce(name, row)
             # The rest are left out: our copy of them may be older than our own last write.
             known = self._book.inputs.state.nodes[name].allocatable

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Mask
+from sublet.model.arrays import Floats, Mask
 from sublet.model.policy.colocation import Rebalance
 from sublet.model.reasons import Reason
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import astuple
 
-from sublet.capacity.forecast.arrays import Floats, Mask, Rows
 from sublet.capacity.forecast.calibrated import calibrated_peak
 from sublet.capacity.forecast.features import Outlooks
 from sublet.capacity.forecast.simple import node_resource_peak, pod_profile_peak
@@ -16,6 +15,7 @@ from sublet.capacity.occupants import Occupants, read_occupants
 from sublet.capacity.offers import Loads, OfferRules, Offers, compute_offers, rules_of
 from sublet.capacity.reservation import reserved_on
 from sublet.capacity.standing import STANDINGS, Standing, is_fresh, standing_of
+from sublet.model.arrays import Floats, Mask, Rows
 from sublet.model.nodes import Node
 from sublet.model.outlook import Outlook
 from sublet.model.policy.colocation import ColocationPolicy, Method, resolve

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Rows, sum_by_node
+from sublet.capacity.forecast.arrays import sum_by_node
 from sublet.capacity.profiles import PROFILE, Profiles
+from sublet.model.arrays import Floats, Rows
 from sublet.model.errors import SubletError
 from sublet.model.history import ProfileSet, Window
 

@@ -76,6 +76,12 @@ class Api:
         query |= {"dryRun": "All"} if dry_run else {}
         return await self.send("PATCH", path, body, query, _CONTENT_TYPES[style])
 
+    async def patch_within(self, path: str, body: object, seconds: int) -> None:
+        """A merge patch that must not land late: it is sent once, and the server gives up in time."""
+        query = {"fieldManager": "sublet", "timeout": f"{seconds}s"}
+        async with self.open("PATCH", path, body, query, _CONTENT_TYPES["merge"]) as response:
+            await response.read()
+
     async def delete(self, path: str, options: Json | None = None) -> None:
         """Deleting what is gone already succeeds."""
         with contextlib.suppress(NotFound):

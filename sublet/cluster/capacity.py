@@ -9,6 +9,7 @@ from sublet.model.outlook import Calibration
 
 PROFILE_SETS = path_of(API_VERSION, "profilesets")
 CALIBRATIONS = path_of(API_VERSION, "calibrations")
+FIGURE_WRITE_SECONDS = 2  # any later, pods may have been bound against the figure that a write lowers
 
 
 async def publish_figures(api: Api, node: str, figures: Mapping[str, int | None]) -> None:
@@ -17,7 +18,7 @@ async def publish_figures(api: Api, node: str, figures: Mapping[str, int | None]
     mark = {PUBLISHED_ANNOTATION: None if None in values.values() else "true"}
     # The kubelet derives allocatable from capacity every ten seconds, so one alone would not last.
     patch = {"metadata": {"annotations": mark}, "status": {"capacity": values, "allocatable": values}}
-    await api.patch(f"{path_of('v1', 'nodes', node)}/status", patch)
+    await api.patch_within(f"{path_of('v1', 'nodes', node)}/status", patch, FIGURE_WRITE_SECONDS)
 
 
 async def save_profile_set(api: Api, name: str, workloads: list[str], profiles: bytes) -> None:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from sublet.cluster.errors import ApiError
+from sublet.cluster.errors import Unreadable
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ def decode_answer(decode: Callable[[bytes], T], body: bytes) -> T:
         except RecursionError:
             return decode(_pruned(body))
     except msgspec.DecodeError as error:
-        raise ApiError(
+        raise Unreadable(
             f"the answer was not understood ({error}); check that the server is a Kubernetes API server"
         ) from error
 

@@ -38,6 +38,10 @@ class Expired(ApiError):
     """The resource version is too old: list again."""
 
 
+class Unreadable(ApiError):
+    """The server answered, but not in the form that we expect."""
+
+
 class Unavailable(ApiError):
     """No answer, throttling or a server fault: try again later."""
 

@@ -35,7 +35,6 @@ class Election:
     """Runs `loops` while this replica leads, and cancels them the moment it cannot be sure that it does."""
 
     def __init__(self, api: Api, identity: str, loops: Loops, lease_seconds: int = 15) -> None:
-        self.leading = False
         self._api, self._identity, self._loops = api, identity, loops
         self._lease_seconds = lease_seconds
         self._renew_seconds = lease_seconds * 2 / 3
@@ -73,7 +72,6 @@ class Election:
             may_write.reset(unrestricted)
 
     def _set_leading(self, leading: bool) -> None:
-        self.leading = leading
         LEADER.set(leading)
         log.info("leading" if leading else "no longer leading", identity=self._identity)
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
-from msgspec import Struct, field, json
+from msgspec import DecodeError, Struct, field, json
 
+from sublet.model.errors import SubletError
 from sublet.model.history import Summary
 from sublet.model.objects import Object
 from sublet.model.pods import Pod
@@ -138,13 +139,15 @@ class ReportStatus(_Wire, frozen=True):
     problems: tuple[str, ...] = ()  # a refused policy, a full disk, a value that the kernel will not take
     history: Summary | None = None
 
-    def __post_init__(self) -> None:
-        _decode_pods(self.packed_pods)  # so that a damaged report is refused where it is read
-
     @property
     def pods(self) -> list[PodReport]:
         """Tier pods, then throttled and busy production pods, up to a limit. Unpacked at each use."""
-        return _decode_pods(self.packed_pods)
+        try:
+            return _decode_pods(self.packed_pods)
+        except (DecodeError, RecursionError) as error:
+            raise SubletError(
+                f"the pods in a {KIND} cannot be read ({error}); wait for its agent to write the next one"
+            ) from error
 
 
 class NodeReport(Object, kw_only=True):

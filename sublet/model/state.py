@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from sublet.model.arrays import Rows
 from sublet.model.nodes import Node
 from sublet.model.objects import Object
 from sublet.model.pods import Pod
@@ -17,7 +18,6 @@ PODS = "pods"
 LEDGER_RESOURCES = (CPU, MEMORY, MID_CPU, MID_MEMORY, BATCH_CPU, BATCH_MEMORY, PODS)
 UNKNOWN_ROW = 0
 
-Rows = NDArray[np.intp]
 Scalar = TypeVar("Scalar", bound=np.generic)
 
 
@@ -51,10 +51,12 @@ class ClusterState:
     def rows_of(self, nodes: list[str]) -> Rows:
         return np.fromiter(map(self._rows.get, nodes, repeat(UNKNOWN_ROW)), np.intp, len(nodes))
 
-    def sized(self, column: NDArray[Scalar]) -> NDArray[Scalar]:
-        """A column of one's own, padded with zeros if there are more rows now."""
+    def sized(self, column: NDArray[Scalar], fill: float = 0) -> NDArray[Scalar]:
+        """A column of one's own, padded with `fill` if there are more rows now."""
         missing = self.row_count - len(column)
-        return np.pad(column, [(0, missing)] + [(0, 0)] * (column.ndim - 1)) if missing else column
+        if not missing:
+            return column
+        return np.pad(column, [(0, missing)] + [(0, 0)] * (column.ndim - 1), constant_values=fill)
 
     def pods_on(self, node: str) -> Iterable[Pod]:
         """The pods that hold this node: bound and not finished."""

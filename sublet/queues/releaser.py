@@ -179,7 +179,8 @@ async def _until_answered(write: Callable[[], Awaitable[T]]) -> T:
         try:
             return await write()
         except Unavailable as error:
-            if "failed calling webhook" in str(error):  # somebody else's is down: it has not happened
+            # Somebody else's webhook is down or has failed, so it has not happened.
+            if "failed calling webhook" in str(error) or "denied the request" in str(error):
                 raise
             log.warning("write will be repeated", cause=str(error))
         await asyncio.sleep(pause)

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from sublet.cluster.reports import report_path
-from sublet.model.names import EXCLUDE_LABEL, RESTORE_ANNOTATION
+from sublet.model.names import API_VERSION, EXCLUDE_LABEL, RESTORE_ANNOTATION
+from sublet.model.report import KIND
 from sublet.model.tiers import Tier
 from tests.support.agents import POLICY, AgentProcess, agent_token, install_agent, set_policy
 from tests.support.builders import node_manifest
@@ -90,6 +91,17 @@ def test_a_pod_is_limited_measured_and_reported(installed, agent, host):
     limited = host.contents()
     assert agent.stop() == 0
     assert host.contents() == limited
+
+
+def test_a_report_that_the_agent_cannot_read_is_replaced(agent):
+    status = {"sampledAt": "2026-01-01T00:00:00Z", "phase": "Restored", "usage": {}, "evictions": [{"at": 1}]}
+    agent.kube.request(
+        "POST",
+        report_path(),
+        {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": agent.node}, "status": status},
+    )
+    agent.start().wait_ready()
+    wait_until(lambda: agent.report()["phase"] == "Enforcing")
 
 
 def test_memory_pressure_takes_only_what_it_needs_and_closes_the_node(installed, agent, host):

@@ -113,6 +113,49 @@ async def test_a_drop_is_refused_first_and_published_once_binds_have_settled():
     assert cluster.refusal(MID) == LoadRefusal.OFFER_TAKEN
 
 
+async def test_a_drop_that_was_called_off_between_two_passes_settles_anew():
+    cluster = await offering()
+    web = cluster.bind("web", "node", cpu="10")
+    await cluster.tick(1)
+    cluster.state.pods.remove(web.key)
+    await cluster.book.refresh(cluster.now + 1)
+    assert cluster.refusal(MID) is None
+    cluster.state.pods.put(web.key, web)
+    await cluster.tick(10)
+    assert cluster.figure(MID_CPU) == 8000
+    await cluster.tick(5)
+    assert cluster.figure(MID_CPU) == 3000
+
+
+async def test_a_drop_settles_anew_after_binds_may_have_gone_unseen():
+    cluster = await offering()
+    cluster.bind("web", "node", cpu="10")
+    await cluster.tick(1)
+    cluster.publisher.restart_timers()
+    await cluster.tick(60)
+    assert cluster.figure(MID_CPU) == 8000
+    await cluster.tick(5)
+    assert cluster.figure(MID_CPU) == 3000
+
+
+async def test_a_bind_that_is_seen_over_the_figure_raises_it_without_waiting_for_a_report():
+    cluster = await offering()
+    await cluster.tick(1)
+    cluster.bind("late", "node", tier=Tier.MID, cpu="9")
+    await cluster.tick(1)
+    assert cluster.figure(MID_CPU) == 9000
+
+
+async def test_a_new_leader_announces_the_reopening_of_a_node_that_the_last_one_closed():
+    cluster = await offering()
+    cluster.said["node"] = {"hot": (PressureReason.MEMORY,)}
+    await cluster.run(30)
+    cluster.elect()
+    cluster.said.clear()
+    await cluster.run(10)
+    assert [decision.reason for decision in cluster.events.recent] == [Standing.HOT, Standing.OPEN]
+
+
 async def test_pods_that_were_held_off_pass_as_soon_as_the_figure_has_fallen():
     cluster = await offering()
     cluster.bind("web", "node", cpu="6")

@@ -5,9 +5,11 @@ import msgspec
 import pytest
 
 from sublet.cluster.api import connect, may_write, path_of
+from sublet.cluster.capacity import publish_figures
 from sublet.cluster.decoding import decode_answer
 from sublet.cluster.errors import ApiError, Conflict, Expired, NotFound, Unavailable
 from sublet.model.objects import Json
+from sublet.model.tiers import MID_CPU
 from tests.support.programs import free_port
 
 
@@ -31,6 +33,13 @@ async def test_throttling_is_retried_but_a_disruption_budget_is_not(server, api)
     with pytest.raises(Unavailable):
         await api.create("/eviction", {})
     assert [received.path for received in server.received] == ["/things", "/things", "/eviction"]
+
+
+async def test_a_figure_is_sent_once_and_may_not_land_late(server, api):
+    server.script = [(429, "slow down"), {}]
+    with pytest.raises(Unavailable):
+        await publish_figures(api, "node", {MID_CPU: 1000})
+    assert [received.query["timeout"] for received in server.received] == ["2s"]
 
 
 async def test_the_diff_of_a_refused_update_stays_out_of_the_message(server, api):

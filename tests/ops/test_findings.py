@@ -16,6 +16,7 @@ from sublet.cluster.errors import ApiError, error_from_status
 from sublet.cluster.inspection import HeldLease
 from sublet.cluster.installation import UNINSTALL_POLICY, Part
 from sublet.model.colocation_profiles import ColocationProfile
+from sublet.model.errors import SubletError
 from sublet.model.names import ADMISSION_ANNOTATION
 from sublet.model.objects import PriorityClass
 from sublet.model.pressure import PressureReason
@@ -187,3 +188,8 @@ def test_an_owners_name_cannot_redraw_the_plan_that_is_agreed_to(capsys):
     pod = make_pod(owner="Thing/\x1b[2J", schedulerName="yunikorn", priorityClassName=Tier.PROD)
     _print_plan(plan_uninstall([pod], [], [], [Part("PriorityClass", Tier.PROD, "")], {}))
     assert capsys.readouterr().out.count("\N{REPLACEMENT CHARACTER}[2J") == 2
+
+
+def test_damaged_pods_in_a_report_are_named():
+    with pytest.raises(SubletError, match="the pods in a NodeReport cannot be read"):
+        list(about_usage(make_pod(node="node"), status(packed_pods="[{")))

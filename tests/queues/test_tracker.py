@@ -95,7 +95,14 @@ async def test_a_release_with_no_answer_stays_charged_and_is_repeated(replica):
     assert replica.ungated == ["first"]
 
 
-@pytest.mark.parametrize("error", [ApiError("denied", 403), Unavailable("failed calling webhook", 500)])
+@pytest.mark.parametrize(
+    "error",
+    [
+        ApiError("denied", 403),
+        Unavailable("failed calling webhook", 500),
+        Unavailable('webhook "x" denied the request', 500),
+    ],
+)
 async def test_a_release_that_is_refused_holds_up_nobody(replica, error):
     replica.errors["first"] = [error]
     replica.submit("first")

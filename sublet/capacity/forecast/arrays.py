@@ -1,13 +1,8 @@
-"""The array types of the forecasts, and the two operations that they all use."""
-
-from typing import Any
+"""The two array operations that all the forecasts use."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
-Rows = NDArray[np.intp]
-Mask = NDArray[np.bool_]
+from sublet.model.arrays import Floats, Rows
 
 
 def sum_by_node(node_rows: Rows, amounts: Floats, nodes: int) -> Floats:

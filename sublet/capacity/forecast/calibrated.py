@@ -3,9 +3,10 @@
 import numpy as np
 from msgspec.structs import replace
 
-from sublet.capacity.forecast.arrays import Floats, share
+from sublet.capacity.forecast.arrays import share
 from sublet.capacity.forecast.features import Feature, Outlooks
 from sublet.capacity.forecast.sums import ProfileSums
+from sublet.model.arrays import Floats
 from sublet.model.outlook import FORECAST_VERSION, Calibration, ResourceCalibration
 
 INPUTS = len(Feature)

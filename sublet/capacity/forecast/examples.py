@@ -4,9 +4,10 @@ from collections import deque
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Rows, share
+from sublet.capacity.forecast.arrays import share
 from sublet.capacity.forecast.features import Feature
 from sublet.capacity.forecast.quantile import fit_quantile
+from sublet.model.arrays import Floats, Rows
 from sublet.model.durations import DAY
 
 TRAINING_SECONDS = 14 * DAY

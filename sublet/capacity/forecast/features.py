@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Mask
+from sublet.model.arrays import Floats, Mask
 from sublet.model.outlook import FORECAST_VERSION, Outlook
 
 

@@ -9,10 +9,10 @@ from typing import Final, Self
 import msgspec
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Rows
 from sublet.capacity.forecast.features import Feature
 from sublet.capacity.forecast.series import SLOTS, Series
 from sublet.capacity.forecast.slow_fall import SlowFall
+from sublet.model.arrays import Floats, Rows
 from sublet.model.outlook import FORECAST_VERSION, Outlook
 
 CHECKPOINT_VERSION: Final = 1

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from sublet.capacity.forecast.arrays import Floats, Rows
 from sublet.capacity.forecast.calibrated import CORRECTION_RANGE, INPUTS, model_inputs, usable_calibration
 from sublet.capacity.forecast.examples import Examples
 from sublet.capacity.forecast.features import Feature, Outlooks
 from sublet.capacity.forecast.sums import ProfileSums
 from sublet.capacity.forecast.windows import Windows
+from sublet.model.arrays import Floats, Rows
 from sublet.model.durations import DAY, HOUR
 from sublet.model.outlook import Calibration, ResourceCalibration
 

@@ -5,7 +5,7 @@ No weight is negative, so more usage never lowers a forecast, and it falls no fa
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats
+from sublet.model.arrays import Floats
 
 SMOOTHING = 0.004  # the pinball loss is rounded over this width, so that Newton's method applies
 MAX_STEPS = 40

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Rows, sum_by_node
+from sublet.capacity.forecast.arrays import sum_by_node
 from sublet.capacity.forecast.features import Feature
+from sublet.model.arrays import Floats, Rows
 from sublet.model.durations import DAY, HOUR
 
 SLOT_SECONDS = 300

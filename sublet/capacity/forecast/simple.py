@@ -4,8 +4,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats
 from sublet.capacity.forecast.sums import ProfileSums
+from sublet.model.arrays import Floats
 
 
 def pod_profile_peak(sums: ProfileSums, confidence: float) -> Floats:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, share
+from sublet.capacity.forecast.arrays import share
 from sublet.capacity.forecast.features import Feature
+from sublet.model.arrays import Floats
 from sublet.model.durations import HOUR
 
 FALL_PER_HOUR = 0.01  # of the node's requests

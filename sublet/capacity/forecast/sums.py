@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Rows, sum_by_node
+from sublet.capacity.forecast.arrays import sum_by_node
+from sublet.model.arrays import Floats, Rows
 from sublet.model.durations import DAY, HOUR
 
 MATURE_SECONDS = 3 * DAY

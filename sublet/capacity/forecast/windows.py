@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Rows, share
+from sublet.capacity.forecast.arrays import share
+from sublet.model.arrays import Floats, Rows
 
 
 def comparable_usage(usage: Floats, requests: Floats, requests_then: Floats) -> Floats:

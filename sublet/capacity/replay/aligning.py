@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Mask, Rows
 from sublet.capacity.replay.samples import Codes, Given, Samples, is_measured
+from sublet.model.arrays import Floats, Mask, Rows
 from sublet.model.durations import HOUR, format_duration
 from sublet.model.errors import SubletError, quoted
 

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from sublet.capacity.forecast.arrays import Floats, Mask
 from sublet.capacity.replay.samples import MAX_SAMPLES, MILLI, Names, Samples, is_measured
 from sublet.capacity.replay.spelling import Columns, read_numbers
+from sublet.model.arrays import Floats, Mask
 from sublet.model.errors import SubletError, quoted
 
 USAGE = ("cpu_cores", "memory_bytes")

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Rows
 from sublet.capacity.forecast.calibrated import calibrated_peak
 from sublet.capacity.forecast.features import Feature, Outlooks
 from sublet.capacity.forecast.history import PodRows
@@ -12,6 +11,7 @@ from sublet.capacity.forecast.slow_fall import SlowFall
 from sublet.capacity.forecast.sums import ProfileSums, sum_profiles
 from sublet.capacity.profiles import Profiles
 from sublet.capacity.replay.recording import Pods
+from sublet.model.arrays import Floats, Rows
 from sublet.model.policy.colocation import ColocationPolicy, Method
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from sublet.capacity.forecast.arrays import Floats
+from sublet.model.arrays import Floats
 from sublet.model.durations import DAY, HOUR
 
 STEP_SECONDS = 300

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Rows, sum_by_node
+from sublet.capacity.forecast.arrays import sum_by_node
 from sublet.capacity.replay.recording import Pods
+from sublet.model.arrays import Floats, Rows
 from sublet.model.durations import DAY, HOUR
 
 PERCENTILES = (0.95, 0.98)
@@ -11,7 +12,6 @@ MARGIN = 1.1
 COLD_SECONDS = DAY
 BATCH_THRESHOLDS = np.array([0.60, 0.65])
 USAGE_THRESHOLDS = np.array([0.65, 0.95])  # above these, load-aware scheduling refuses a node
-ESTIMATE_FACTORS = np.array([0.85, 0.70])  # of its request, for a pod that is not measured yet
 
 _GROWTH = 1.05
 _BUCKETS = 206

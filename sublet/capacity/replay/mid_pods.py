@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from sublet.capacity.damping import next_figures
-from sublet.capacity.forecast.arrays import Floats, Rows, share
+from sublet.capacity.forecast.arrays import share
 from sublet.capacity.offers import Loads, compute_offers, rules_of
 from sublet.capacity.replay import koordinator
+from sublet.model.arrays import Floats, Rows
 from sublet.model.policy.colocation import ColocationPolicy
 from sublet.model.policy.thresholds import Thresholds
 from sublet.model.pressure import Load, Pressure, TierPod, assess, plan_evictions

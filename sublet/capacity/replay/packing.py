@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Rows
+from sublet.model.arrays import Floats, Rows
 
 PODS_PER_NODE = 110
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats
 from sublet.capacity.replay.samples import MAX_SAMPLES, MILLI, Names, Samples
 from sublet.cluster.prometheus import Prometheus, TimeSeries, string_literal
+from sublet.model.arrays import Floats
 from sublet.model.durations import DAY
 from sublet.model.errors import SubletError, quoted
 from sublet.model.objects import Metadata, Owner

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Rows
 from sublet.capacity.replay.aligning import Aligned, align
 from sublet.capacity.replay.packing import Lives, pack
 from sublet.capacity.replay.samples import Given, Samples
+from sublet.model.arrays import Floats, Rows
 from sublet.model.durations import HOUR
 from sublet.model.errors import SubletError
 

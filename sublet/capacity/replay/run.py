@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Mask, sum_by_node
+from sublet.capacity.forecast.arrays import sum_by_node
 from sublet.capacity.replay.forecasting import Forecasts
 from sublet.capacity.replay.koordinator import KoordinatorForecast
 from sublet.capacity.replay.mid_pods import MidPods
 from sublet.capacity.replay.recording import Recording
 from sublet.capacity.replay.scoring import Outcomes
+from sublet.model.arrays import Floats, Mask
 from sublet.model.durations import format_duration
 from sublet.model.errors import SubletError
 from sublet.model.policy.colocation import ColocationPolicy, Method

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from sublet.capacity.forecast.arrays import Floats, Mask
+from sublet.model.arrays import Floats, Mask
 
 MAX_SAMPLES = 100_000_000
 MILLI = np.array([1000, 1], np.float32)  # turns (cores, bytes) into the units used inside

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sublet.capacity.forecast.arrays import Floats, Mask, share
+from sublet.capacity.forecast.arrays import share
 from sublet.capacity.forecast.windows import comparable_usage
+from sublet.model.arrays import Floats, Mask
 from sublet.model.durations import DAY, HOUR
 
 WARM_UP_SECONDS = 3 * DAY

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec import Struct
 
-from sublet.capacity.forecast.arrays import Floats
 from sublet.capacity.replay.run import DEFAULT_METHOD, METHODS, Replay
+from sublet.model.arrays import Floats
 from sublet.model.durations import HOUR
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from sublet.capacity.book import Book
-from sublet.capacity.forecast.arrays import Floats, Rows
 from sublet.capacity.inputs import Report
 from sublet.capacity.standing import FIRST_CLOSED, STANDINGS, Standing
 from sublet.capacity.survey import BATCH, MID, published_and_bound
 from sublet.cluster.events import Subject
+from sublet.model.arrays import Floats, Rows
 from sublet.model.nodes import Node
 from sublet.model.tiers import CPU, MEMORY, Tier
 from sublet.operations.status.timeline import Shares, Timeline, Track
@@ -57,9 +57,7 @@ class Overview:
         self.evictions: deque[ReportedEviction] = deque(maxlen=_EVICTIONS_KEPT)
         self._book, self._state = book, book.inputs.state
         self._used: Floats = np.zeros((0, len(Tier), 2))  # by row
-        self._known_since: dict[
-            str, float
-        ] = {}  # by node: the last moment at which its row was not yet its own
+        self._known_since: dict[str, float] = {}  # by node: when its row was last not its own
         self._names: list[str] = []  # sorted
         self._rows: Rows | None = None  # of `_names`; None after a change
         self._state.nodes.listen(self._node_changed)
@@ -120,8 +118,7 @@ class Overview:
         if old is None and new is not None:
             self._known_since[new.name], self._rows = self.timeline.latest, None
             insort(self._names, new.name)
-            if missing := self._state.row_count - len(self._used):
-                self._used = np.pad(self._used, [(0, missing), (0, 0), (0, 0)])
+            self._used = self._state.sized(self._used)
             self._note_usage(new.name)
         elif old is not None and new is None:
             del self._known_since[old.name]

@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from sublet.capacity.forecast.arrays import Floats
+from sublet.model.arrays import Floats
 from sublet.model.durations import DAY
 
 Shares = NDArray[np.float32]

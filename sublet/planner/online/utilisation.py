@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from sublet.model.arrays import Rows
 from sublet.model.report import ReportStatus
-from sublet.model.state import ClusterState, Rows
+from sublet.model.state import ClusterState
 from sublet.model.tiers import CPU, MEMORY
 from sublet.planner.arrays import Floats
 
