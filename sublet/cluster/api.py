@@ -95,17 +95,33 @@ class Api:
         query: Query | None = None,
         content_type: str = "application/json",
     ) -> bytes:
-        for attempt in range(1, _ATTEMPTS + 1):
-            try:
-                async with self.open(method, path, body, query, content_type) as response:
-                    return await response.read()
-            except ApiError as error:
-                if error.code == 401 and attempt == 1:
-                    continue
-                if not error.is_throttling or attempt == _ATTEMPTS:
-                    raise
-                await asyncio.sleep(error.retry_after_seconds or 1)
-        raise AssertionError("the last attempt returns or raises")
+        async with self.open_patiently(method, path, body, query, content_type) as response:
+            return await response.read()
+
+    @contextlib.asynccontextmanager
+    async def open_patiently(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Query | None = None,
+        content_type: str = "application/json",
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """As `open`, but a request that was throttled, or had an old token, is sent again."""
+        async with contextlib.AsyncExitStack() as stack:
+            for attempt in range(1, _ATTEMPTS + 1):
+                try:
+                    response = await stack.enter_async_context(
+                        self.open(method, path, body, query, content_type)
+                    )
+                    break
+                except ApiError as error:
+                    if error.code == 401 and attempt == 1:
+                        continue
+                    if not error.is_throttling or attempt == _ATTEMPTS:
+                        raise
+                    await asyncio.sleep(error.retry_after_seconds or 1)
+            yield response
 
     @contextlib.asynccontextmanager
     async def open(
@@ -115,7 +131,7 @@ class Api:
         body: object = None,
         query: Query | None = None,
         content_type: str = "application/json",
-        patience: aiohttp.ClientTimeout = _REQUEST_TIMEOUT,
+        deadlines: aiohttp.ClientTimeout = _REQUEST_TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful response, still unread."""
         host = self._connection.configuration.host
@@ -127,7 +143,7 @@ class Api:
             if method != "GET" and not may_write.get()():
                 raise Unavailable("this replica's Lease has run out; the next leader will write instead")
             reply = await self._connection.rest_client.request(
-                method, url, headers, msgspec.to_builtins(body), _request_timeout=patience
+                method, url, headers, msgspec.to_builtins(body), _request_timeout=deadlines
             )
             async with reply.response as response:
                 if response.status == 401:
@@ -172,6 +188,8 @@ class _Login:
         self.configuration = client.Configuration()
         # Python 3.13 would refuse the CAs of older managed clusters; chain and name are still verified.
         self.configuration.disable_strict_ssl_verification = True
+        # An answer is unzipped this much at a time, and the client's own 2 MiB would hold the event loop.
+        self.configuration.client_session_kwargs = {"read_bufsize": 2**17}
         self.namespace = "default"
         in_cluster = not location and not context and "KUBERNETES_SERVICE_HOST" in os.environ
         self._location = "" if in_cluster else location or "~/.kube/config"

@@ -1,27 +1,25 @@
-"""Reading a whole collection, a page at a time."""
+"""Reading a whole collection, a few items at a time: a page of pods is too large to decode in one go."""
 
-import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import TypeVar
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
+from typing import Generic, TypeVar
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from sublet.cluster.api import Api, Query
 from sublet.cluster.decoding import decode_answer
-from sublet.cluster.errors import Expired
+from sublet.cluster.errors import Expired, Unreadable
 from sublet.model.objects import Wire
 
 T = TypeVar("T")
 
 # Whatever the API server's cache holds. "0" would say the same, but the server then ignores `limit`.
 ANY_VERSION = "1"
-# Each page costs the API server a walk of all that remains, so pages are large while nobody waits for us.
-LARGE_PAGE_BYTES = 12_000_000
-# Splitting a page holds the event loop, but smaller ones let a relist outlast the cache's history.
-SMALL_PAGE_BYTES = 1_200_000
-_SMALLEST_PAGE, _LARGEST_PAGE = 64, 2000
+_PAGE_ITEMS = 5000  # each page costs the API server a walk of all that remains, and perhaps its memory
+_CHUNK_BYTES = 2**17
+# How one item ends and the next begins: for a built-in kind, and for a custom resource.
+_SEAMS = (b'},{"metadata":', b'},{"apiVersion":')
 
 
 class _PageMetadata(Wire):
@@ -29,20 +27,30 @@ class _PageMetadata(Wire):
     next_page: str = msgspec.field(default="", name="continue")
 
 
-class Page(Struct):
-    metadata: _PageMetadata
-    items: list[Raw] | None = None
+class Piece(Struct, Generic[T]):
+    """Some of a page's items, and its metadata if that stood next to them."""
+
+    metadata: _PageMetadata | None = None
+    items: list[T] | None = None
+
+
+DecodePiece = Callable[[bytes], Piece[T]]
+
+
+def piece_decoder(kind: type[T]) -> DecodePiece[T]:
+    return msgspec.json.Decoder(Piece[kind]).decode  # type: ignore[valid-type]
 
 
 async def list_all(
     api: Api, path: str, kind: type[T], query: Query | None = None, *, cached: bool = False
 ) -> list[T]:
     """With `cached` the answer may lag a moment, and costs the API server several times less."""
-    decode = msgspec.json.Decoder(kind).decode
 
     async def read(oldest: str) -> list[T]:
-        listing = pages(api, path, query or {}, oldest, LARGE_PAGE_BYTES)
-        return [decode_answer(decode, bytes(item)) async for page in listing for item in page.items or ()]
+        async with contextlib.aclosing(
+            pieces(api, path, query or {}, oldest, piece_decoder(kind))
+        ) as listing:
+            return [item async for piece in listing for item in piece.items or ()]
 
     return await read_once(read, cached=cached)
 
@@ -55,35 +63,46 @@ async def read_once(read: Callable[[str], Awaitable[T]], *, cached: bool) -> T:
     return await read("")
 
 
-async def pages(api: Api, path: str, query: Query, oldest: str, page_bytes: int) -> AsyncGenerator[Page]:
-    """One consistent snapshot: from the cache and no older than the version `oldest`, or else the latest.
-
-    The server prepares each page while the caller reads the one before.
-    """
-
-    def fetch(paging: Query) -> asyncio.Task[Page]:
-        return asyncio.create_task(api.get(path, Page, {**query, **paging}))
-
+async def pieces(
+    api: Api, path: str, query: Query, oldest: str, decode: DecodePiece[T]
+) -> AsyncGenerator[Piece[T]]:
+    """One consistent snapshot: from the cache and no older than the version `oldest`, or else the latest."""
     freshness = {"resourceVersion": oldest, "resourceVersionMatch": "NotOlderThan"} if oldest else {}
     # Before Kubernetes 1.31 a limit sends the request to etcd, which reads every pod to find one node's.
-    coming = fetch(freshness if _is_of_one_node(query) else {**freshness, "limit": _SMALLEST_PAGE})
-    try:
-        while (page := await coming).metadata.next_page:
-            coming = fetch({"continue": page.metadata.next_page, "limit": _next_limit(page, page_bytes)})
-            yield page
-        yield page
-    finally:
-        if not coming.cancel() and not coming.cancelled():
-            coming.exception()  # nobody needs this page any more, so its failure is no news
+    paging: Query = freshness if _is_of_one_node(query) else {**freshness, "limit": _PAGE_ITEMS}
+    while True:
+        next_page = ""
+        async with api.open_patiently("GET", path, query={**query, **paging}) as response:
+            async for piece in split_page(response.content.iter_chunked(_CHUNK_BYTES), decode):
+                next_page = piece.metadata.next_page if piece.metadata else next_page
+                yield piece
+        if not next_page:
+            return
+        paging = {"continue": next_page, "limit": _PAGE_ITEMS}
+
+
+async def split_page(chunks: AsyncIterable[bytes], decode: DecodePiece[T]) -> AsyncGenerator[Piece[T]]:
+    """The items, as soon as they have arrived whole.
+
+    A seam is only a guess, since the same bytes can stand inside an item. Decoding tells: what comes before
+    a false seam has brackets left open.
+    """
+    unread, worth_trying = bytearray(), 0
+    async for chunk in chunks:
+        unread += chunk
+        if len(unread) < worth_trying:
+            continue
+        worth_trying = 2 * len(unread)  # after a failure, so that the time stays linear
+        if seam := next((at for text in _SEAMS if (at := unread.rfind(text)) > 0), None):
+            try:
+                piece = decode_answer(decode, bytes(unread[:seam]) + b"}]}")
+            except Unreadable:
+                continue
+            unread[: seam + len("},")], worth_trying = b'{"items":[', 0
+            yield piece
+    yield decode_answer(decode, bytes(unread))
 
 
 def _is_of_one_node(query: Query) -> bool:
     terms = (term.partition("=") for term in str(query.get("fieldSelector", "")).split(","))
     return any(field == "spec.nodeName" and node for field, _, node in terms)
-
-
-def _next_limit(page: Page, page_bytes: int) -> int:
-    if not page.items:
-        return _LARGEST_PAGE
-    fitting = page_bytes * len(page.items) // sum(map(len, page.items))
-    return max(_SMALLEST_PAGE, min(fitting, _LARGEST_PAGE))

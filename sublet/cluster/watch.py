@@ -16,7 +16,7 @@ from prometheus_client import Counter
 from sublet.cluster.api import Api, Query
 from sublet.cluster.decoding import decode_answer
 from sublet.cluster.errors import ApiError, Expired, NotFound, error_from_status
-from sublet.cluster.listing import ANY_VERSION, LARGE_PAGE_BYTES, SMALL_PAGE_BYTES, pages, read_once
+from sublet.cluster.listing import ANY_VERSION, Piece, piece_decoder, pieces, read_once
 from sublet.cluster.pacing import Pacer
 from sublet.model.objects import Json, Object
 from sublet.model.store import Store
@@ -44,6 +44,7 @@ class _Event(Struct):
 
 _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_object = msgspec.json.Decoder(Object).decode
+_split_piece = piece_decoder(Raw)
 
 
 def _unchanged(value: Any) -> Any:
@@ -74,6 +75,7 @@ class Watch(Generic[T]):
         self.current = False  # false while it is cut off or listing again
         self._api, self._path, self._query, self._optional = api, path, query or {}, optional
         self._decode = msgspec.json.Decoder(kind).decode
+        self._decode_many = piece_decoder(kind)
         self._read: Callable[[Any], T] = read
         self._version = ""  # that the watch resumes from; empty while a listing is due
         self._oldest = ANY_VERSION  # that the next listing may show; empty for the very latest
@@ -115,14 +117,13 @@ class Watch(Generic[T]):
             await pacer.rest()
             missing.update(known[-_KEYS_PER_SLICE:])
             del known[-_KEYS_PER_SLICE:]
-        page_bytes = SMALL_PAGE_BYTES if self.synced.is_set() else LARGE_PAGE_BYTES
-        listing = pages(self._api, self._path, self._query, oldest, page_bytes)
+        listing = pieces(self._api, self._path, self._query, oldest, self._decode_piece)
         try:
             async with contextlib.aclosing(listing):
-                async for page in listing:
-                    await pacer.rest()
-                    version = self._oldest = page.metadata.resource_version
-                    for item in page.items or ():
+                async for piece in listing:
+                    if piece.metadata:
+                        version = self._oldest = piece.metadata.resource_version
+                    for item in piece.items or ():
                         missing.discard(self._put(item).metadata.key)
                         if pacer.due():
                             await pacer.rest()
@@ -138,6 +139,12 @@ class Watch(Generic[T]):
         self.synced.set()
         LISTS.labels(self.resource).inc()
 
+    def _decode_piece(self, body: bytes) -> Piece[Any]:
+        try:
+            return self._decode_many(body)
+        except Exception:  # `_put` then takes the items one by one, and finds the odd one
+            return _split_piece(body)
+
     async def _follow(self) -> None:
         query = {
             **self._query,
@@ -146,7 +153,7 @@ class Watch(Generic[T]):
             "resourceVersion": self._version,
             "timeoutSeconds": random.choice(_WATCH_SECONDS),
         }
-        async with self._api.open("GET", self._path, query=query, patience=_WATCH_TIMEOUT) as response:
+        async with self._api.open("GET", self._path, query=query, deadlines=_WATCH_TIMEOUT) as response:
             caught_up = asyncio.get_running_loop().call_later(_CATCH_UP_SECONDS, self._become_current)
             try:
                 await self._apply_all(response.content)
@@ -177,13 +184,13 @@ class Watch(Generic[T]):
                 self.store.remove(metadata.key)
         self._version = metadata.resource_version
 
-    def _put(self, raw: Raw) -> Object:
+    def _put(self, item: Raw | Object) -> Object:
         try:
-            decoded = self._decode(raw)
+            decoded = self._decode(item) if isinstance(item, Raw) else item
             value = self._read(decoded)
         except Exception as error:  # whatever the cause, one user's object must not stop every replica
             cause = f"{type(error).__name__}: {error}"
-            unread = decode_answer(_decode_object, bytes(raw))
+            unread = decode_answer(_decode_object, bytes(item)) if isinstance(item, Raw) else item
             log.warning("object not understood", resource=self.resource, key=unread.metadata.key, cause=cause)
             return unread
         self.store.put(decoded.metadata.key, value)

@@ -8,7 +8,7 @@ from sublet.cluster.errors import NotFound
 from sublet.cluster.listing import list_all
 from sublet.cluster.loops import Loops
 from sublet.cluster.watch import Watch
-from sublet.model.objects import Object
+from sublet.model.objects import NodeObject, Object
 from sublet.model.store import Store
 from tests.support.waiting import eventually
 
@@ -64,6 +64,13 @@ async def test_a_broken_stream_resumes_after_its_last_whole_event(server, api, e
 async def test_an_unreadable_object_keeps_its_last_good_value_and_stops_nothing(server, api):
     changes = events(("MODIFIED", thing("a", 6, "huge")), ("ADDED", thing("b", 7)))
     assert await follow(server, api, page(5, thing("a")), changes) == ({"a": 1, "b": 1}, "7")
+
+
+async def test_an_odd_object_in_a_listing_hides_no_other(server, api):
+    listing = page(5, thing("a"), thing("b") | {"spec": {"taints": 1}}, thing("c"))
+    server.script, watch = [listing], Watch(api, "/things", NodeObject, Store())
+    await watch.list_once()
+    assert list(watch.store) == ["a", "c"]
 
 
 async def test_no_depth_of_nesting_stops_a_listing(server, api):
