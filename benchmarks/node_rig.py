@@ -1,6 +1,7 @@
 """A real agent and API server over real CPU cgroups, which hold only the benchmark's own children."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -43,10 +44,13 @@ class Rig(contextlib.ExitStack):
         return self
 
     def start(self, pod, program, count):
-        """Its processes. Busy loops start paused; see `running`."""
+        """Its processes, one to a CPU. Busy loops start paused; see `running`."""
         command = [sys.executable, "-S", node_loads.__file__, program]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         children = [self.host.run(self.host.cgroup(pod, "app"), *command, **pipes) for _ in range(count)]
+        # Some virtual machines' kernels pack processes onto one CPU, which would swamp what is measured.
+        for child, cpu in zip(children, itertools.cycle(range(CPUS))):
+            os.sched_setaffinity(child.pid, {cpu})
         if program != "serve":
             _signal(children, signal.SIGSTOP)
         return children
