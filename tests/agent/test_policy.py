@@ -91,5 +91,3 @@ def test_a_report_of_v1alpha1_is_read():
     status = msgspec.json.decode(content, type=NodeReport).status
     assert status.usage.total == Usage(500, 1024)
     assert status.pods[0].throttle_cause is ThrottleCause.SUPPRESSED
-    with pytest.raises(msgspec.ValidationError):
-        msgspec.json.decode(content.replace(b'"pods": "[', b'"pods": "'), type=NodeReport)

@@ -87,13 +87,13 @@ def test_a_nodes_offer_follows_from_the_terms_that_are_shown(stage):
 
 async def test_a_node_and_a_running_pod_are_explained_without_listing_other_pods(stage, monkeypatch):
     async with connect(stage.plane.kubeconfig) as api:
-        send, listings = api.send, []
+        open_, listings = api.open, []
 
-        def spy(method, path, body=None, query=None):
+        def spy(method, path, body=None, query=None, *rest):
             listings.extend([query["fieldSelector"]] if path.endswith("/pods") else [])
-            return send(method, path, body, query)
+            return open_(method, path, body, query, *rest)
 
-        monkeypatch.setattr(api, "send", spy)
+        monkeypatch.setattr(api, "open", spy)
         await explain_node(api, "node")
         await explain_pod(api, "default", "etl", judge=None)
     assert [selector.rpartition(",")[2] for selector in listings] == ["spec.nodeName=node"]
