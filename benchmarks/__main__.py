@@ -20,7 +20,7 @@ def plan(data):
         ["capacity"],
         ["operations"],
         ["agent_reaction"],
-        ["agent_colocation", "--rounds", "3"],
+        ["agent_colocation"],
         ["agent_footprint", "--churn", "10000"],
         ["forecast_accuracy", *months],
         *(["turnover", *months, "--mid-share", share] for share in ("0.6", "0.35")),

@@ -30,6 +30,7 @@ class Run(NamedTuple):
     latencies: np.ndarray
     be_seconds: float
     idle_seconds: float  # what the rest of the node left for BE work
+    load: float  # the share of the node that the rest really used
     foreign_cores: float  # taken by other work on this machine
     waiting: float  # the agent's harm signal at the end
 
@@ -67,14 +68,22 @@ def measure(rig, servers, hogs, holder, **order):
 
     with running(hogs):
         before = counters()
-        rig.order(servers, **order)
+        # Alone, the CPUs would fall idle, and a virtual machine's slow wake-ups would flatter every ratio.
+        rig.order(servers, polls=holder == ALONE, **order)
         if holder == RULE:
             follow_koordinator_rule(rig, servers, order["load"])
         for server in servers:
             select.select([server.stdout], [], [])
         seconds, be, rest, foreign = counters() - before
     waiting = rig.agent.metric("sublet_agent_ls_waiting_ratio") if holder == AGENT else 0
-    return Run(np.array(latencies(servers)), be, CPUS * seconds - rest - foreign, foreign / seconds, waiting)
+    return Run(
+        np.array(latencies(servers)),
+        be,
+        CPUS * seconds - rest - foreign,
+        rest / (CPUS * seconds),
+        foreign / seconds,
+        waiting,
+    )
 
 
 def cases_of(number, rng):
@@ -107,6 +116,7 @@ def show(load, results):
     alone = results[ALONE, None]
     requests = sum(len(run.latencies) for run in alone.values())
     print(f"\n{load.name}: {requests:,} requests a case; p99 alone {1000 * p99(alone, alone):.1f} ms")
+    print(f"LS really used {np.mean([run.load for run in results[KUBELET, 'cpu'].values()]):.0%} of the node")
     print(HEADER)
     for work in WORK:
         under_rule = np.mean([run.be_seconds for run in results[RULE, work].values()])
@@ -147,6 +157,9 @@ def main():
             measure(rig, servers, hogs[work], KUBELET, seed="warm", load=0.1, seconds=1)
         rng = random.Random(0)
         for load in LOADS:
+            # A shared core's speed drifts, so the size of a request is set again for each load.
+            trial = measure(rig, servers, hogs["cpu"], KUBELET, seed="size", load=0.3, seconds=3)
+            rig.chunks = round(rig.chunks * 0.3 / trial.load)
             results = defaultdict(dict)
             for number in range(options.rounds or load.rounds):
                 order = {

@@ -38,10 +38,11 @@ def serve():
     """Open loop: a request's latency runs from when it was due, so a stall delays all that come during it."""
     for line in sys.stdin:
         order = json.loads(line)
-        chunks, latencies, start = order.pop("chunks"), [], time.perf_counter()
+        chunks, polls, latencies, start = order.pop("chunks"), order.pop("polls"), [], time.perf_counter()
         for number, due in enumerate(arrivals(**order)):
-            if (early := start + due - time.perf_counter()) > 0:
-                time.sleep(early)
+            while (early := start + due - time.perf_counter()) > 0:
+                if not polls:
+                    time.sleep(early)
             work(chunks, number * chunks)
             latencies.append(time.perf_counter() - start - due)
         print(json.dumps(latencies), flush=True)

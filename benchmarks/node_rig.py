@@ -62,10 +62,10 @@ class Rig(contextlib.ExitStack):
         phase = "Enforcing" if wanted else "Restored"
         wait_until(lambda: self.agent.metric("sublet_agent_phase", phase=phase), phase, interval=0.02)
 
-    def order(self, servers, *, seed, load, seconds, bursty=False):
+    def order(self, servers, *, seed, load, seconds, bursty=False, polls=False):
         for number, server in enumerate(servers):
             order = {"seed": f"{seed}/{number}", "load": load, "bursty": bursty, "seconds": seconds}
-            print(json.dumps(order | {"chunks": self.chunks}), file=server.stdin, flush=True)
+            print(json.dumps(order | {"chunks": self.chunks, "polls": polls}), file=server.stdin, flush=True)
 
     def cpu_seconds(self, cgroup):
         return int(self.host.read(cgroup, "cpuacct.usage")) / 1e9
