@@ -23,6 +23,7 @@ from tests.support.control_plane import ControlPlane
 from tests.support.waiting import wait_until
 
 BARE, REGISTERED, SUBLET = "fixed patch, bare", "fixed patch in Sublet's place", "Sublet"
+UNVALIDATED = "Sublet, no validating hook"
 
 
 async def create(plane, prefix, count, clients):
@@ -74,8 +75,13 @@ def main():
     parser.add_argument("--burst", type=int, default=10_000)
     options = parser.parse_args()
     rates, costs = defaultdict(list), defaultdict(list)
-    with ControlPlane() as bare, ControlPlane() as registered, ControlPlane() as ours:
-        planes = {BARE: bare, REGISTERED: registered, SUBLET: ours}
+    with (
+        ControlPlane() as bare,
+        ControlPlane() as registered,
+        ControlPlane() as ours,
+        ControlPlane() as unvalidated,
+    ):
+        planes = {BARE: bare, REGISTERED: registered, SUBLET: ours, UNVALIDATED: unvalidated}
         for plane in planes.values():
             plane.install()
         client, hooks = start_fixed_patch(ours, ours.start_sublet()), ours.kube.get(MUTATING)["webhooks"]
@@ -85,6 +91,8 @@ def main():
         # Sublet is installed and running as usual; only the answers to /mutate come from elsewhere.
         registered.start_sublet()
         register(registered, hooks, client)
+        unvalidated.start_sublet()
+        unvalidated.kube.delete(VALIDATING)
         for number in range(options.rounds + 1):
             for arm, plane in planes.items():
                 before = cpu_seconds(plane.api_server.pid)
@@ -96,9 +104,9 @@ def main():
         for arm, each in rates.items():
             runs, cost = " ".join(f"{rate:.0f}" for rate in each), statistics.median(costs[arm])
             print(f"{arm:32}{runs} pods/s; {cost:.1f} ms of the API server's CPU a pod")
-        for arm in (BARE, REGISTERED):
-            ratio = statistics.median(a / b for a, b in zip(rates[SUBLET], rates[arm], strict=True))
-            print(f"Sublet / {arm}: {ratio:.2f} (target 0.9)")
+        for arm, baseline in ((SUBLET, BARE), (SUBLET, REGISTERED), (UNVALIDATED, BARE)):
+            ratio = statistics.median(a / b for a, b in zip(rates[arm], rates[baseline], strict=True))
+            print(f"{arm} / {baseline}: {ratio:.2f} (target 0.9)")
         rate, failures = uvloop.run(create(ours, "burst", options.burst, 200))
         print(f"{options.burst} pods from 200 clients: {len(failures)} failed (target 0), {rate:.0f} pods/s")
 
