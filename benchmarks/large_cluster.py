@@ -1,7 +1,6 @@
 """A real control plane holding a large cluster, whose agents' reports keep coming."""
 
 import asyncio
-import base64
 import contextlib
 import itertools
 import multiprocessing
@@ -69,8 +68,11 @@ def in_background(function, *arguments):
         process.join()
 
 
-def seed(plane, manifests):
-    """Straight into etcd, status and all, which takes a tenth of the time that the API would."""
+def seed(plane, manifests, at_once=100):
+    """Straight into etcd, status and all, which takes a tenth of the time that the API would.
+
+    Those written at once share a resource version, so a watch that is resumed among them misses the rest.
+    """
 
     def put(manifest):
         metadata = manifest["metadata"]
@@ -83,16 +85,8 @@ def seed(plane, manifests):
 
     manifests = iter(manifests)
     with httpx.Client(base_url=plane.etcd_url, timeout=300, trust_env=False) as etcd:
-        while batch := [put(manifest) for manifest in itertools.islice(manifests, 100)]:
+        while batch := [put(manifest) for manifest in itertools.islice(manifests, at_once)]:
             etcd.post("/v3/kv/txn", content=msgspec.json.encode({"success": batch})).raise_for_status()
-
-
-def drop_pods(plane, namespace):
-    span = {"key": f"/registry/pods/{namespace}/", "range_end": f"/registry/pods/{namespace}0"}
-    encoded = {field: base64.b64encode(key.encode()).decode() for field, key in span.items()}
-    httpx.post(
-        f"{plane.etcd_url}/v3/kv/deleterange", json=encoded, timeout=300, trust_env=False
-    ).raise_for_status()
 
 
 def metric(text, name, *labels):

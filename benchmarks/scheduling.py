@@ -1,7 +1,14 @@
-"""Mid pods bound per second by a real kube-scheduler on 5,000 nodes, and how well they are placed."""
+"""Mid pods bound per second by a real kube-scheduler on 5,000 nodes, and how well they are placed.
+
+A shared machine's speed drifts by more than the arms differ, so one scheduler serves them all in short turns.
+It has both extenders, and calls each only for the pods that carry its mark.
+"""
 
 import argparse
 import itertools
+import os
+import random
+import signal
 import statistics
 import sys
 import time
@@ -9,16 +16,18 @@ from collections import Counter, defaultdict
 
 import httpx
 import msgspec
+import numpy as np
 
 from benchmarks import baselines
-from benchmarks.large_cluster import LargeCluster, drop_pods, seed
+from benchmarks.large_cluster import LargeCluster, seed
 from benchmarks.realistic import stored_pod
-from tests.support.control_plane import ControlPlane
+from tests.support.control_plane import ControlPlane, shipped_scheduler_configuration
 from tests.support.waiting import wait_until
 
-WORKLOADS = 10
+WORKLOADS = 3
 NONE, SUBLET, UNLISTED, PLAIN = "no extender", "Sublet", "Sublet, no shortlist", "plain FastAPI and pydantic"
 ZONE = "zone-1"
+MARKS = {SUBLET: "example.com/sublet", UNLISTED: "example.com/sublet", PLAIN: "example.com/plain"}
 
 
 def preferring(zone):
@@ -54,29 +63,39 @@ def pending(namespace, count, arm):
         )
         if number % 50 == 0 or arm == UNLISTED:
             pod["spec"]["affinity"] = preferring(ZONE if number % 50 == 0 else "nowhere")
+        if arm in MARKS:
+            for amounts in pod["spec"]["containers"][0]["resources"].values():
+                amounts[MARKS[arm]] = "1"
         yield pod
 
 
-def run(plane, namespace, count, arm, url):
-    """The rate between the first and the last tenth, and the pods as they were bound."""
+def start_scheduler(plane, urls):
+    extenders = [
+        shipped_scheduler_configuration(url)["extenders"][0]
+        | {"managedResources": [{"name": MARKS[arm], "ignoredByScheduler": True}]}
+        for arm, url in urls.items()
+    ]
+    return plane.start_tier_scheduler("", extenders=extenders, leaderElection={"leaderElect": False})
+
+
+def run(plane, scheduler, namespace, count, arm):
+    """The rate after the first fifth and before the last tenth, and the pods as they were bound."""
     plane.kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
-    seed(plane, pending(namespace, count, arm))
     path = f"/api/v1/namespaces/{namespace}/pods"
-    last = {"fieldSelector": f"metadata.name={namespace}-{count - 1:05}", "resourceVersion": "0"}
-    cached = wait_until(lambda: (found := plane.kube.get(path, **last))["items"] and found, timeout=600)
+    os.kill(scheduler.pid, signal.SIGSTOP)  # so that it meets a backlog
+    seed(plane, pending(namespace, count, arm), at_once=1)
+    newest = {"fieldSelector": f"metadata.name={namespace}-{count - 1:05}", "resourceVersion": "0"}
+    cached = wait_until(lambda: (found := plane.kube.get(path, **newest))["items"] and found)
     version = cached["metadata"]["resourceVersion"]
-    changes = {"leaderElection": {"leaderElect": False}, "clientConnection": {"qps": 5000, "burst": 5000}}
-    scheduler = plane.start_tier_scheduler(url or "", **changes, **({} if url else {"extenders": []}))
+    os.kill(scheduler.pid, signal.SIGCONT)
     try:
         times, pods = zip(*itertools.islice(bindings(plane, path, version), count), strict=True)
     except httpx.ReadTimeout:
         unbound = plane.kube.pods(namespace, fieldSelector="spec.nodeName=")
         statuses = [pod["status"] for pod in unbound[:3]]
         sys.exit(f"{arm}: {len(unbound)} pods were not bound: {statuses}\n{scheduler.output()[-3000:]}")
-    scheduler.kill()
-    drop_pods(plane, namespace)
-    tenth = count // 10
-    return (count - 2 * tenth) / (times[-tenth] - times[tenth]), pods
+    first, last = count // 5, count - count // 10
+    return (last - first) / (times[last] - times[first]), pods
 
 
 def bindings(plane, path, version):
@@ -107,28 +126,31 @@ def quality(cluster, pods):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
-    parser.add_argument("--pods", type=int, default=2000, help="bound in each run")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--pods", type=int, default=600, help="bound in each turn")
+    parser.add_argument("--rounds", type=int, default=8)
     options = parser.parse_args()
-    rates, qualities = defaultdict(list), {}
+    rates, qualities, arms = defaultdict(list), defaultdict(list), [NONE, SUBLET, UNLISTED, PLAIN]
     with ControlPlane() as plane, baselines.running("plain") as plain_url:
         plane.install()
         cluster = LargeCluster(plane, options.nodes, pods_per_node=3)
         with cluster.reporting():
-            service = plane.start_sublet()
-            urls = {NONE: None, SUBLET: service.url, UNLISTED: service.url, PLAIN: plain_url}
-            for number, (arm, url) in enumerate(list(urls.items()) * options.rounds):
-                rate, pods = run(plane, f"run-{number}", options.pods, arm, url)
-                print(f"{arm}: {rate:.0f} pods/s", flush=True)
-                rates[arm].append(rate)
-                qualities[arm] = quality(cluster, pods)
-    mean = {arm: statistics.mean(each) for arm, each in rates.items()}
-    print(f"{'':28}{'pods/s':16}replicas sharing   most on a node   production cores there   preferences met")
-    for arm, (sharing, most, cores, met) in qualities.items():
-        runs = " ".join(f"{rate:.0f}" for rate in rates[arm])
-        print(f"{arm:28}{runs:16}{sharing:16}{most:17}{cores:25.2f}{met:17.0f}%")
-    print(f"Sublet / no extender: {mean[SUBLET] / mean[NONE]:.2f} (target 0.9)")
-    print(f"Sublet / plain handlers: {mean[SUBLET] / mean[PLAIN]:.2f} (target 3)")
+            scheduler = start_scheduler(plane, {SUBLET: plane.start_sublet().url, PLAIN: plain_url})
+            run(plane, scheduler, "warm-up", options.pods, SUBLET)
+            for number in range(options.rounds):
+                for arm in random.Random(number).sample(arms, len(arms)):
+                    rate, pods = run(plane, scheduler, f"run-{number}-{arms.index(arm)}", options.pods, arm)
+                    rates[arm].append(rate)
+                    qualities[arm].append(quality(cluster, pods))
+                print(", ".join(f"{arm}: {rates[arm][-1]:.0f}" for arm in arms), flush=True)
+    print(
+        f"{'means':28}pods/s   replicas sharing   most on a node   production cores there   preferences met"
+    )
+    for arm in arms:
+        rate, (sharing, most, cores, met) = np.mean(rates[arm]), np.mean(qualities[arm], axis=0)
+        print(f"{arm:28}{rate:6.0f}{sharing:19.1f}{most:17.1f}{cores:25.2f}{met:17.0f}%")
+    for arm, target in ((NONE, 0.9), (PLAIN, 3)):
+        least, median, most = np.percentile(np.divide(rates[SUBLET], rates[arm]), (0, 50, 100))
+        print(f"Sublet / {arm}: median {median:.2f} (target {target}), from {least:.2f} to {most:.2f}")
 
 
 if __name__ == "__main__":
