@@ -25,7 +25,7 @@ def pod(number):
 
 
 def footprint(rig, label, seconds):
-    """With one scrape of the metrics in the span, which is more often than Prometheus's default."""
+    """With one scrape of the metrics in the span. A minute also holds one report and one sweep."""
     wait_until(
         lambda: rig.agent.get("/metrics").text.count("\nsublet_pod_cpu_usage_cores{") == PODS, interval=1
     )
@@ -44,7 +44,7 @@ def footprint(rig, label, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--churn", type=int, default=1000, help="pods that come and go; the target is 10000")
-    parser.add_argument("--seconds", type=float, default=10, help="of each measurement")
+    parser.add_argument("--seconds", type=float, default=60, help="of each measurement")
     options = parser.parse_args()
     with Rig() as rig:
         busy = rig.agent.place(resident("busy", Tier.BATCH))

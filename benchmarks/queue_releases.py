@@ -14,6 +14,7 @@ from sublet.model.pods import read_pod
 from sublet.model.store import Store
 from sublet.model.tiers import Tier
 from sublet.queues.releaser import WRITES_IN_FLIGHT
+from sublet.queues.tickets import GATE
 from tests.queues.live import apply_config, write_config
 from tests.queues.world import queue, queues_yaml
 from tests.support.builders import as_pod, node_manifest, pod_manifest
@@ -22,11 +23,10 @@ from tests.support.waiting import eventually
 
 BACKLOG, ROUNDS, SINGLES = 400, 3, 100
 PODS = path_of("v1", "pods", namespace="default")
-OTHER_GATE = "example.com/bare"
 
 
-def manifest(name, queue_name, **spec):
-    return pod_manifest(name, tier=Tier.BATCH, cpu="10m", memory="1Mi", labels={"queue": queue_name}, **spec)
+def manifest(name, queue_name):
+    return pod_manifest(name, tier=Tier.BATCH, cpu="10m", memory="1Mi", labels={"queue": queue_name})
 
 
 async def in_parallel(write, items):
@@ -83,18 +83,15 @@ async def measure(plane):
 
         rates = {"bare": [], "queued": []}
         for number in range(ROUNDS):
+            apply_config(plane.kube, queues_yaml(queue("open"), queue("held", max=0)))
             # The same pods and the same patch, under the same account and as many at once.
             names = [f"bare-{number}-{n}" for n in range(BACKLOG)]
-            gates = [{"name": OTHER_GATE}]
-            created = await in_parallel(
-                lambda n, g=gates: admin.create(PODS, manifest(n, "open", schedulingGates=g)), names
-            )
+            created = await in_parallel(lambda name: admin.create(PODS, manifest(name, "held")), names)
             pods = [as_pod(json.loads(body)) for body in created]
-            await eventually(lambda pods=pods: all(ungated.gates_of(pod) == (OTHER_GATE,) for pod in pods))
-            await in_parallel(lambda pod: remove_gate(ours, pod, OTHER_GATE), pods)
+            await eventually(lambda pods=pods: all(ungated.gates_of(pod) == (GATE,) for pod in pods))
+            await in_parallel(lambda pod: remove_gate(ours, pod, GATE), pods)
             rates["bare"].append(await ungated.rate_of(names))
 
-            apply_config(plane.kube, queues_yaml(queue("open"), queue("held", max=0)))
             names = [f"queued-{number}-{n}" for n in range(BACKLOG)]
             await in_parallel(lambda name: admin.create(PODS, manifest(name, "held")), names)
             write_config(plane.kube, queues_yaml(queue("open"), queue("held")))
