@@ -31,6 +31,7 @@ def plan(data):
         ["planner_savings", "--oracle"],
         ["planner_speed", *traces],
         *([["planner_accuracy", data / "traces"]] if traces else []),
+        ["caches"],
         ["soak"],
     ]
 
