@@ -58,7 +58,9 @@ class Ledgers:
             if name in SHORT_OF:
                 yield SHORT_OF[name], overdrawn(self._state, pod, self.rows, {name: self._allocatable(name)})
         if not pod.is_production:
-            yield Unfit.POD_SLOTS, out_of_tier_slots(self._bound(PODS), self._allocatable(PODS))
+            slots = self._allocatable(PODS)
+            # A node that states no pod count is hand-written; a real one without slots never gets this far.
+            yield Unfit.POD_SLOTS, out_of_tier_slots(self._bound(PODS), slots) & (slots > 0)
 
     def scores(self, pod: Pod) -> Floats:
         """The share of the tier's CPU and memory that would still be free; 0 where the pod does not fit."""

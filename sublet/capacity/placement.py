@@ -13,8 +13,8 @@ def overloaded(headroom: Floats, incoming: Floats) -> Mask:
 
 
 def out_of_tier_slots(pods: Floats, slots: Floats) -> Mask:
-    """Whether only production's pod slots are left. A node that states no pod count is hand-written."""
-    return (pods >= slots * TIER_SLOT_SHARE) & (slots > 0)
+    """Whether only production's pod slots are left."""
+    return pods >= slots * TIER_SLOT_SHARE
 
 
 def node_days(production: Floats, mid: Floats, forecast: Floats, system: Floats) -> Floats:
