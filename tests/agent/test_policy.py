@@ -6,6 +6,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from sublet.capacity.inputs import Report
+from sublet.model.errors import SubletError
 from sublet.model.policy.burst import BURST
 from sublet.model.policy.qos import QOS
 from sublet.model.policy.sections import LivePolicy
@@ -91,3 +93,6 @@ def test_a_report_of_v1alpha1_is_read():
     status = msgspec.json.decode(content, type=NodeReport).status
     assert status.usage.total == Usage(500, 1024)
     assert status.pods[0].throttle_cause is ThrottleCause.SUPPRESSED
+    damaged = msgspec.json.decode(content.replace(b'"pods": "[', b'"pods": "'), type=NodeReport)
+    with pytest.raises(SubletError, match="cannot be read"):
+        Report.of("node", damaged.status)
